@@ -1,0 +1,43 @@
+"""What a cache needs of a device. `cuda.py` is the real one; `host.py` stands in for tests."""
+
+from collections.abc import Callable, Hashable
+from typing import Protocol
+
+import torch
+
+
+class Stopwatch(Protocol):
+    """Starts when it is made."""
+
+    host_ms: float
+
+    def stop(self) -> None: ...
+
+    def device_ms(self) -> float | None:
+        """Never waits: None until the device has passed the stop."""
+
+
+class Pool(Protocol):
+    """Graphs that share memory, and so must replay in the order of their capture."""
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]: ...
+
+    def nbytes(self) -> int: ...
+
+    def release(self) -> None: ...
+
+
+class Backend(Protocol):
+    device_type: str
+
+    def is_capturing(self) -> bool: ...
+
+    def stream(self, device: torch.device) -> Hashable: ...
+
+    def device_bytes(self, device: torch.device) -> int: ...
+
+    def reserved_bytes(self, device: torch.device) -> int: ...
+
+    def stopwatch(self, device: torch.device) -> Stopwatch: ...
+
+    def pool(self, device: torch.device) -> Pool: ...

@@ -1,0 +1,130 @@
+"""A cache's layouts: their timings as they come in, their graphs, and the bounds on both."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from graphcache.backend import Stopwatch
+from graphcache.graph import Graph, bytes_held_on
+from graphcache.history import LayoutStats, Ledger, State, Timing
+from graphcache.policy import Trial
+
+_MAX_LAYOUTS = 256
+_MAX_PENDING = 64
+
+
+@dataclass(eq=False)
+class Entry:
+    stats: LayoutStats
+    device: torch.device
+    device_bytes: int
+    graph: Graph | None = None
+
+    def close(self, state: State, reason: str) -> None:
+        self.stats.state, self.stats.reason = state, reason
+        if self.graph is not None:
+            self.graph.release()
+            self.graph = None
+
+
+@dataclass
+class _Pending:
+    entry: Entry
+    stopwatch: Stopwatch
+    pieces: Sequence[Stopwatch] | None
+    """None for a replay."""
+
+
+class Book:
+    def __init__(self, policy: Trial) -> None:
+        self.entries: OrderedDict[Hashable, Entry] = OrderedDict()
+        """Least recently called first."""
+        self.ledger = Ledger()
+        self._policy = policy
+        self._pending: list[_Pending] = []
+        self._unjudged: set[Entry] = set()
+
+    def find(self, key: Hashable) -> Entry | None:
+        entry = self.entries.get(key)
+        if entry is not None:
+            self.entries.move_to_end(key)
+        return entry
+
+    def add(self, key: Hashable, entry: Entry) -> None:
+        if len(self.entries) >= _MAX_LAYOUTS:
+            # One-off shapes make way first, so that they cannot push out the graphs.
+            idle = (key for key, old in self.entries.items() if old.graph is None)
+            oldest = next(idle, next(iter(self.entries)))
+            self.entries.pop(oldest).close(State.DROPPED, "forgotten")
+        self.entries[key] = entry
+
+    def time(self, entry: Entry, stopwatch: Stopwatch, pieces: Sequence[Stopwatch] | None) -> None:
+        if len(self._pending) < _MAX_PENDING:
+            self._pending.append(_Pending(entry, stopwatch, pieces))
+
+    def read_timings(self) -> None:
+        if self._pending:
+            self._pending = [pending for pending in self._pending if not self._read(pending)]
+
+    def guard_failed(self, entry: Entry, wasted_ms: float) -> None:
+        entry.stats.guard_failures += 1
+        self.ledger.lost_ms += wasted_ms
+        self._unjudged.add(entry)
+
+    def judge(self) -> None:
+        while self._unjudged:
+            entry = self._unjudged.pop()
+            if entry.graph is None:
+                continue
+            stats = entry.stats
+            state, reason = self._policy.judge(stats, entry.device_bytes)
+            if stats.replay_ms and stats.fastest and stats.fastest.own_ms:
+                self.ledger.saving_ratio = min(stats.saving_ms / stats.fastest.own_ms, 1.0)
+            if state is not State.DROPPED:
+                stats.state, stats.reason = state, reason
+            elif stats.guard_failures:  # That says nothing of other layouts.
+                entry.close(state, reason)
+            else:
+                self._drop(entry, reason)
+
+    def admit(self, entry: Entry, graph: Graph, budget_bytes: int) -> None:
+        """Gives the entry its graph, within the bound on all graphs of the device."""
+        entry.graph, entry.stats.pool_bytes = graph, graph.nbytes
+        others = [e for e in self.entries.values() if e.graph and e is not entry]
+        others = [other for other in others if other.device == entry.device]
+        evictable = sum(other.stats.pool_bytes for other in others)
+        if bytes_held_on(entry.device) - evictable > budget_bytes:
+            self._drop(entry, "does not fit in the memory bound")
+            return
+        while others and bytes_held_on(entry.device) > budget_bytes:
+            others.pop(0).close(State.DROPPED, "made room for a newer graph")
+
+    def release_graphs(self, reason: str) -> None:
+        for entry in self.entries.values():
+            if entry.graph is not None:
+                entry.close(State.DROPPED, reason)
+
+    def _drop(self, entry: Entry, reason: str) -> None:
+        entry.close(State.DROPPED, reason)
+        if fastest := entry.stats.fastest:
+            self.ledger.dropped_eager_ms = min(self.ledger.dropped_eager_ms, fastest.device_ms)
+
+    def _read(self, pending: _Pending) -> bool:
+        device_ms = pending.stopwatch.device_ms()
+        if device_ms is None:
+            return False
+        if pending.pieces is None:
+            pending.entry.stats.replay_ms.append(device_ms)
+            self._unjudged.add(pending.entry)
+            return True
+        pieces = [(piece.device_ms() or 0.0, piece.host_ms) for piece in pending.pieces]
+        self.ledger.latest = Timing(
+            device_ms,
+            pending.stopwatch.host_ms,
+            pieces_ms=sum(device for device, _ in pieces),
+            pieces_backlog_ms=sum(max(device - host, 0.0) for device, host in pieces),
+        )
+        pending.entry.stats.add_eager(self.ledger.latest)
+        return True

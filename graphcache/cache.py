@@ -1,0 +1,192 @@
+"""The public wrapper."""
+
+import copy
+import threading
+import types
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from graphcache.backend import Backend
+from graphcache.call import Call
+from graphcache.cuda import CudaBackend
+from graphcache.errors import Declined
+from graphcache.history import LayoutStats
+from graphcache.nesting import Enclosure, current
+from graphcache.policy import Payback, Trial
+from graphcache.server import Server
+from graphcache.weights import Weights
+
+_MAX_GROUPS = 256
+_RUNTIME_STATE = ("_server", "_lock", "_calls_left", "_group", "_calls_seen", "bypassed")
+
+
+class GraphCache:
+    """Replays a module's or a function's inference as CUDA graphs.
+
+    Args:
+        target: A module, which is wrapped in place until `remove`, or a function, for which
+            the cache is the replacement to call.
+        guarded: Record the call and turn its host reads into guards, in place of capturing
+            it as it stands.
+        policy: When to capture. By default `Payback()` if guarded, else `Trial()`.
+        modules: The modules whose weights a function uses.
+        max_memory_share: No graph is kept that takes the graphs of all caches on its device
+            past this share of the device's memory.
+        backend: For tests: `graphcache.host.HostBackend()` runs guards on the CPU.
+    """
+
+    def __init__(
+        self,
+        target: Callable[..., Any],
+        *,
+        guarded: bool = False,
+        policy: Trial | None = None,
+        modules: Sequence[Module] = (),
+        max_memory_share: float = 0.1,
+        backend: Backend | None = None,
+    ) -> None:
+        if not callable(target):
+            raise TypeError(f"GraphCache wraps a module or a function, not {type(target).__name__}")
+        if not 0 < max_memory_share <= 1:
+            raise ValueError(f"max_memory_share must be in (0, 1], not {max_memory_share}")
+        self._module = target if isinstance(target, Module) else None
+        self._function = target if self._module is None else vars(target).get("forward")
+        if isinstance(self._function, GraphCache):
+            raise ValueError("this already has a GraphCache: call remove() on that one first")
+        owner = getattr(target, "__self__", target)
+        self._modules = [*modules, *([owner] if isinstance(owner, Module) else [])]
+        self._guarded = guarded
+        self._policy = policy or (Payback() if guarded else Trial())
+        self._max_memory_share = max_memory_share
+        self._backend = backend or CudaBackend()
+        self._removed = False
+        self._start_empty()
+        if self._module is not None:
+            self._module.forward = self
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        if self._function is not None:
+            return self._function
+        assert self._module is not None
+        return types.MethodType(type(self._module).forward, self._module)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or self._removed:
+            if self._function is not None:
+                return self._function(*args, **kwargs)
+            return type(self._module).forward(self._module, *args, **kwargs)  # type: ignore[union-attr,arg-type]
+        if current.recorder is not None:
+            return current.recorder.opaque_step(self, args, kwargs, apart=True)
+        # A graph has one set of buffers, so a second thread or a recursive call runs eagerly.
+        if not self._lock.acquire(blocking=False):
+            self.bypassed["the cache is serving another call"] += 1
+            return self.__wrapped__(*args, **kwargs)
+        try:
+            return self._serve(args, kwargs)
+        finally:
+            self._lock.release()
+
+    def expect(self, calls: int, group: Hashable = None) -> None:
+        """Announces how many calls are to come, the next one included, for `Payback` to weigh.
+
+        A caller who can tell beforehand that some calls differ, as by a fold's size, names
+        the next call's `group` and counts that group alone. Nested caches inherit the hint.
+        """
+        if calls < 0:
+            raise ValueError(f"calls must be 0 or more, not {calls}")
+        if len(self._calls_seen) >= _MAX_GROUPS and group not in self._calls_seen:
+            del self._calls_seen[next(iter(self._calls_seen))]
+        self._calls_left, self._group = calls, group
+
+    def stats(self) -> list[LayoutStats]:
+        """A snapshot of every layout, least recently called first. It captures and drops nothing."""
+        with self._lock:
+            if self._server is None:
+                return []
+            self._server.book.read_timings()
+            return [copy.deepcopy(entry.stats) for entry in self._server.book.entries.values()]
+
+    @property
+    def held_bytes(self) -> int:
+        """The device memory that this cache's graphs hold now."""
+        entries = list(self._server.book.entries.values()) if self._server else []
+        return sum(entry.graph.nbytes for entry in entries if entry.graph is not None)
+
+    def clear(self) -> None:
+        """Frees every graph, and forgets every measurement and hint."""
+        with self._lock:
+            if self._server is not None:
+                self._server.book.release_graphs("cleared")
+            self._forget()
+
+    def remove(self) -> None:
+        """Clears the cache and takes it off: later calls go straight to the target."""
+        self.clear()
+        self._removed = True
+        if self._module is not None and vars(self._module).get("forward") is self:
+            del self._module.forward
+            if self._function is not None:
+                self._module.forward = self._function
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _RUNTIME_STATE}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._lock = threading.Lock()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._server: Server | None = None
+        self._calls_left = 0
+        self._group: Hashable = None
+        self._calls_seen: Counter[Hashable] = Counter()
+        self.bypassed: Counter[str] = Counter()
+        """How many calls passed straight through, by reason."""
+
+    def _serve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._server is None:
+            self._server = Server(
+                self.__wrapped__,
+                Weights(self._modules, self._module),
+                self._policy,
+                self._backend,
+                self._guarded,
+                self._max_memory_share,
+            )
+        call = None
+        try:
+            call = Call(args, kwargs, self._server.weights, self._backend, self._guarded)
+        except Declined as refusal:
+            self.bypassed[str(refusal)] += 1
+        if call is None:
+            return self.__wrapped__(*args, **kwargs)
+
+        outer = current.enclosure
+        stopwatch = self._backend.stopwatch(call.device) if outer is not None else None
+        current.enclosure = self._enclosure(outer)
+        try:
+            return self._server.serve(call, current.enclosure)
+        finally:
+            current.enclosure = outer
+            if outer is not None and stopwatch is not None:
+                stopwatch.stop()
+                outer.pieces.append(stopwatch)
+
+    def _enclosure(self, outer: Enclosure | None) -> Enclosure:
+        if not self._calls_left:
+            return (
+                Enclosure(outer.calls_left, outer.calls_seen, outer.hold) if outer else Enclosure()
+            )
+        self._calls_left -= 1
+        self._calls_seen[self._group] += 1
+        seen = self._calls_seen[self._group] - 1
+        return Enclosure(self._calls_left, seen, outer.hold if outer else None)

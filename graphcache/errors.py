@@ -1,0 +1,13 @@
+"""The two ways in which a call falls back to eager. Neither reaches the caller."""
+
+
+class Declined(Exception):
+    """The call cannot be cached safely. The message is the reason that `stats()` shows."""
+
+
+class GuardFailed(Exception):
+    """This call's data takes another path than the recorded one."""
+
+
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -1,0 +1,116 @@
+"""A tape captured as a graph that computes the result and one flag: did every guard hold?"""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphcache.call import Call
+from graphcache.errors import Declined, GuardFailed
+from graphcache.graph import Graph
+from graphcache.layout import Buffer, exact_copy, same_bits
+from graphcache.settings import autocast_cache_off
+from graphcache.structure import Flattened, rebuild
+from graphcache.tape import Piece, Tape, run_steps
+
+
+class _PieceCall:
+    """Runs a nested cache between two graphs, and leaves its result where the next one reads."""
+
+    def __init__(self, piece: Piece, values: list[Any]) -> None:
+        self._function, self._reads, self._values = piece.function, piece.reads, values
+        self._buffers = [Buffer(tensor) for tensor in piece.seen_outputs]
+        self.nbytes = sum(buffer.nbytes for buffer in self._buffers)
+        assert isinstance(piece.outputs, list)
+        for slot, buffer in zip(piece.outputs, self._buffers, strict=True):
+            if slot is not None:
+                values[slot] = buffer.tensor
+
+    def __call__(self) -> None:
+        self.deliver(self._function(*self.inputs()))
+
+    def inputs(self) -> list[Tensor]:
+        return [self._values[slot] for slot in self._reads]
+
+    def deliver(self, results: Sequence[Tensor]) -> None:
+        for buffer, tensor in zip(self._buffers, results, strict=True):
+            buffer.fill(tensor)
+
+
+class GuardedGraph(Graph):
+    def capture(self, tape: Tape, call: Call, result: Any, checks: list[Tensor]) -> None:
+        """Captures the tape, and proves on the recorded call that it gives the recorded result."""
+        self._flag, self._outputs, self._skeleton = tape.flag, tape.outputs, tape.skeleton
+        self._generator_states = [generator.get_state() for generator in call.inputs.generators]
+        self._stages: list[Callable[[], None]] = []
+        values = self._values
+        values += [None] * len(tape.storages)
+        for constant, tensor in tape.fixed.items():
+            values[constant] = tensor
+        for slot, buffer in zip(tape.inputs, self._inputs, strict=True):
+            if slot is not None:
+                values[slot] = buffer.tensor
+        with self._as_recorded(), autocast_cache_off():
+            for is_piece, steps in itertools.groupby(tape.steps, lambda s: type(s) is Piece):
+                if is_piece:
+                    self._stages += [_PieceCall(s, values) for s in steps if isinstance(s, Piece)]
+                else:
+                    work = functools.partial(run_steps, list(steps), values)
+                    self._stages.append(self._pool.capture(work))
+            self._verify(tape, result, checks)
+        weights = {weight.data_ptr() for weight in self._weights}
+        constants = sum(t.nbytes for t in tape.fixed.values() if t.data_ptr() not in weights)
+        self._measure(constants + sum(getattr(stage, "nbytes", 0) for stage in self._stages))
+
+    def replay(self, call: Call) -> Any:
+        self._load(call)
+        try:
+            with self._as_recorded():
+                for stage in self._stages:
+                    stage()
+        except Exception as error:  # The eager call that follows raises it again if it is real.
+            raise GuardFailed(str(error)) from None
+        outputs = [exact_copy(self._values[slot]) for slot in self._outputs]
+        if not self._guards_hold():
+            raise GuardFailed("a host read differs from the recorded one")
+        for generator, state in zip(call.inputs.generators, self._generator_states, strict=True):
+            generator.set_state(state)
+        return rebuild(self._skeleton, outputs)
+
+    def release(self) -> None:
+        self._stages = []
+        super().release()
+
+    def _guards_hold(self) -> bool:
+        return self._flag is None or bool(self._values[self._flag])
+
+    def _verify(self, tape: Tape, result: Any, checks: list[Tensor]) -> None:
+        """Shows up a native kernel that changed a tensor where no hook could see it."""
+        pieces = (step for step in tape.steps if isinstance(step, Piece))
+        flags = list(checks)
+        for stage in self._stages:
+            if isinstance(stage, _PieceCall):
+                piece = next(pieces)
+                flags += map(same_bits, stage.inputs(), piece.seen_inputs)
+                stage.deliver(piece.seen_outputs)
+            else:
+                stage()
+        outputs = [self._values[slot] for slot in self._outputs]
+        flags += map(same_bits, outputs, Flattened(result).tensors)
+        if self._flag is not None:
+            flags.append(self._values[self._flag])
+        if flags and not torch.stack(flags).all():
+            raise Declined(
+                "a replay does not reproduce the call: a kernel bypasses the dispatcher, "
+                "is not deterministic, or an opaque step writes to its inputs"
+            )
+
+    @contextlib.contextmanager
+    def _as_recorded(self) -> Iterator[None]:
+        # The tape already holds autocast's casts, and may write to inference tensors.
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            yield

@@ -1,0 +1,120 @@
+"""When to capture and what to keep: pure functions of times and bytes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphcache.history import LayoutStats, Ledger, Outlook, State, Timing
+
+TIMED_CALLS = 2
+# Two layouts that differ by one row differ in time by noise alone.
+_SAME_TIME = 0.98
+# Guesses for a cache's first capture, as shares of the eager work that it replaces.
+_FIRST_COST_RATIO = 1.3
+_FIRST_SAVING_RATIO = 0.75
+
+
+class Decision(NamedTuple):
+    state: State
+    """The state to move to. From `WATCHING`, `TRIAL` means: capture now."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Captures after two timed calls, and keeps a graph that saves more than it takes."""
+
+    def consider(self, layout: LayoutStats, ledger: Ledger, outlook: Outlook) -> Decision:
+        if layout.fastest is None or len(layout.eager_ms) < TIMED_CALLS:
+            return Decision(State.WATCHING, "fewer than two timed calls")
+        if layout.fastest.device_ms >= _SAME_TIME * ledger.dropped_eager_ms:
+            reason = f"as slow as a dropped layout ({ledger.dropped_eager_ms:.1f} ms)"
+            return Decision(State.DECLINED, reason)
+        if outlook.hold:
+            return Decision(State.WATCHING, outlook.hold)
+        return Decision(State.TRIAL, "repeats")
+
+    def judge(self, layout: LayoutStats, device_bytes: int) -> Decision:
+        if layout.guard_failures >= 2 and _guesses_lose(layout):
+            tries = layout.guard_failures + layout.replays
+            return Decision(State.DROPPED, f"guards failed on {layout.guard_failures} of {tries}")
+        if layout.fastest is None or not layout.replay_ms:
+            return Decision(State.TRIAL, "no timed replay yet")
+        saved = 1 - max(layout.replay_ms[:TIMED_CALLS]) / max(layout.fastest.device_ms, 1e-9)
+        taken = layout.pool_bytes / device_bytes
+        reason = f"saves {saved:.1%} of the time for {taken:.1%} of the memory"
+        if saved <= taken:
+            return Decision(State.DROPPED, reason)
+        return Decision(State.KEPT if len(layout.replay_ms) >= TIMED_CALLS else State.TRIAL, reason)
+
+    def hold_pieces(self, timing: Timing | None) -> str | None:
+        """Why caches nested in a call that was timed so should not capture."""
+        return None
+
+
+@dataclass(frozen=True)
+class Payback(Trial):
+    """Captures only what is expected to repay its cost. Graphs are then judged as by `Trial`."""
+
+    max_loss: float = 0.1
+    """With no hint, the share of eager time that captures may cost beyond their savings."""
+    margin: float = 1.2
+    """With a hint, how many times over the expected saving must cover the cost."""
+
+    def consider(self, layout: LayoutStats, ledger: Ledger, outlook: Outlook) -> Decision:
+        timing = layout.fastest
+        settled = len(layout.eager_ms) >= TIMED_CALLS
+        # A first call pays for kernel selection, which falls mostly in its nested caches.
+        one_will_do = layout.guarded and outlook.calls_left is not None
+        if timing is None or not (settled or one_will_do):
+            return Decision(State.WATCHING, "has not repeated enough")
+        if is_compute_bound(timing, layout.guarded):
+            reason = f"compute-bound: the device lags {timing.backlog_ms:.0f} ms behind the host"
+            return Decision(State.DECLINED if settled else State.WATCHING, reason)
+        if outlook.hold:
+            return Decision(State.WATCHING, outlook.hold)
+        if not timing.pieces_ms and layout.eager_bytes > outlook.budget_bytes:
+            return Decision(State.DECLINED, "its eager call alone exceeds the memory bound")
+        return self._weigh(layout, timing, ledger, outlook)
+
+    def hold_pieces(self, timing: Timing | None) -> str | None:
+        if timing is None:
+            return "the enclosing call is not timed yet"
+        return "the enclosing call is compute-bound" if is_compute_bound(timing, True) else None
+
+    def _weigh(
+        self, layout: LayoutStats, timing: Timing, ledger: Ledger, outlook: Outlook
+    ) -> Decision:
+        cost = timing.own_ms * _measured_or(ledger.cost_ratio, _FIRST_COST_RATIO)
+        if outlook.calls_left is None:
+            if ledger.lost_ms + cost > self.max_loss * ledger.eager_ms:
+                return Decision(State.WATCHING, f"cannot afford {cost:.0f} ms yet without a hint")
+            return Decision(State.TRIAL, "repeats")
+        share = layout.hinted_calls / outlook.calls_seen if outlook.calls_seen else 1.0
+        replays = outlook.calls_left * share
+        saving = replays * timing.own_ms * _measured_or(ledger.saving_ratio, _FIRST_SAVING_RATIO)
+        if saving <= self.margin * cost:
+            return Decision(State.WATCHING, "too few calls left to repay a capture")
+        return Decision(State.TRIAL, f"expected to save {saving:.0f} ms for {cost:.0f} ms")
+
+
+def is_compute_bound(timing: Timing, guarded: bool) -> bool:
+    """A graph removes the host's work, which matters only if the device keeps up with it."""
+    if guarded:
+        # Host reads stop the two from overlapping, so some backlog still leaves much to save.
+        return timing.backlog_ms > 2 * min(timing.own_ms, timing.host_ms)
+    return timing.backlog_ms > min(0.1 * timing.host_ms, 5.0)
+
+
+def mostly_waits(waited_ms: float, timing: Timing) -> bool:
+    """Whether a recording shows compute that host reads had hidden from `is_compute_bound`."""
+    return waited_ms > 0.85 * timing.device_ms
+
+
+def _guesses_lose(layout: LayoutStats) -> bool:
+    if not layout.replay_ms:
+        return layout.guard_failures > layout.replays
+    return layout.guard_failures * min(layout.replay_ms) > layout.replays * layout.saving_ms
+
+
+def _measured_or(measured: float | None, guess: float) -> float:
+    return guess if measured is None else measured

@@ -1,0 +1,231 @@
+"""Runs a call once, eagerly, and keeps what it did as a tape.
+
+Private names, for want of public ones:
+- `TorchDispatchMode`, `_pop_mode`, `_push_mode` and `_get_current_dispatch_mode` show each operator.
+- `_AutoDispatchBelowAutograd` keeps composite operators whole; under a mode they round otherwise.
+- `Generator._cdata` identifies a generator, whose Python object the dispatcher replaces.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _python_dispatch as dispatch
+
+from graphcache import exits, guards
+from graphcache.call import Call
+from graphcache.errors import Declined, first_line
+from graphcache.layout import exact_copy, same_bits
+from graphcache.nesting import current
+from graphcache.operators import Kind, Operator, describe
+from graphcache.origins import Origins, storage_of
+from graphcache.settings import Autocast, autocast_cache_off, generator_state, global_random_state
+from graphcache.structure import PLAIN_TENSORS, Flattened, flatten_result
+from graphcache.tape import Piece, Slot, Step, Tape
+from graphcache.transcriber import Transcriber
+
+_NO_EFFECT_IF_EMPTY = (Kind.TOTAL, Kind.VIEW, Kind.FACTORY, Kind.HOST_CONSTANT)
+_MAY_WAIT = (Kind.HOST_READ, Kind.COMPARISON, Kind.NONZERO, Kind.INDEXING)
+_UNSEEDED = "an unseeded random draw: pass a torch.Generator as an argument"
+
+
+class Recorder(dispatch.TorchDispatchMode):
+    """Never changes what the call computes. On a refusal it stops listening and lets it finish."""
+
+    def __init__(self, call: Call, weights: Sequence[Tensor], budget_bytes: int) -> None:
+        super().__init__()
+        self.tape = Tape()
+        self.refusal: str | None = None
+        self.listening = True
+        self.checks: list[Tensor] = []
+        """Device flags that must all be true for the tape to be sound."""
+        self.waited_ms = 0.0
+        self.pieces_ms = 0.0
+        self._call = call
+        self._origins = Origins(self.tape, call.device, weights, budget_bytes)
+        self._transcriber = Transcriber(self.tape, self._origins)
+        self._generators = {generator._cdata for generator in call.inputs.generators}  # type: ignore[attr-defined]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # The default wraps every operator, and imports Dynamo on first use.
+
+    def record(self, function: Callable[..., Any]) -> Any:
+        call, origins = self._call, self._origins
+        self.tape.inputs = [
+            origins.add_foreign(t) if t.numel() else None for t in call.inputs.tensors
+        ]
+        random_state = global_random_state(call.device)
+        current.recorder = self
+        try:
+            with exits.watched(), autocast_cache_off(), torch._C._AutoDispatchBelowAutograd(), self:
+                result = function(*call.args, **call.kwargs)
+        finally:
+            current.recorder = None
+        if global_random_state(call.device) != random_state:
+            self.decline(_UNSEEDED)
+        if self.refusal is None:
+            with self._declining():
+                self._finish(result)
+        del self._origins, self._transcriber
+        return result
+
+    def decline(self, reason: str) -> None:
+        self.refusal = self.refusal or reason
+        self.listening = False
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        for kind in types:
+            if kind not in PLAIN_TENSORS:
+                return NotImplemented  # The subclass turns this into operators on plain tensors.
+        kwargs = kwargs or {}
+        if not self.listening:
+            return op(*args, **kwargs)
+        about = describe(op)
+        self.listening = False
+        try:
+            if about.draws:
+                return self._draw(op, about, args, kwargs)
+            if about.kind in _MAY_WAIT or about.name == "to":
+                result = self._timed(op, *args, **kwargs)
+            else:
+                result = op(*args, **kwargs)
+            if about.kind in _NO_EFFECT_IF_EMPTY and type(result) is Tensor and not result.numel():
+                return result
+            try:
+                self._transcriber.transcribe(op, about, args, kwargs, result)
+            except Exception as error:
+                self._decline_for(error)
+            return result
+        except Exception as error:
+            # The function may catch it and go on, and no guard would notice on other data.
+            self.refusal = self.refusal or f"an operator raised {first_line(error)}"
+            raise
+        finally:
+            self.listening = self.refusal is None
+
+    def host_read(self, read: Callable[[Tensor], Any], tensor: Tensor) -> Any:
+        with self._stepping_aside():
+            with self._declining():
+                self._transcriber.guard_value(tensor)
+            return self._timed(read, tensor)
+
+    def opaque_step(
+        self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], apart: bool
+    ) -> Any:
+        """With `apart`, the step is another cache, and runs between this tape's graphs."""
+        if not self.listening:
+            with self._stepping_aside():
+                return function(*args, **kwargs)
+        with self._stepping_aside():
+            with self._declining():
+                given = self._opaque_inputs(function, args, kwargs)
+                before = [exact_copy(tensor) for tensor in given.tensors]
+                slots = [self._origins.shielded(tensor) for tensor in given.tensors]
+            started = time.perf_counter()
+            try:
+                result = function(*args, **kwargs)
+            except Exception as error:
+                self.decline(f"an opaque step raised {first_line(error)}")
+                raise
+            if apart:
+                self.pieces_ms += 1000 * (time.perf_counter() - started)
+            if self.refusal is None:
+                with self._declining():
+                    self.checks += map(same_bits, given.tensors, before)
+                    self._add_opaque(function, given, slots, result, before if apart else None)
+            return result
+
+    def _opaque_inputs(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Flattened:
+        owner = getattr(function, "__self__", function)
+        if isinstance(owner, torch.nn.Module) and not self._origins.covers(owner):
+            raise Declined("an opaque step has weights of unknown origin: add it to modules=")
+        given = Flattened((args, kwargs))
+        if given.generators:
+            raise Declined("an opaque step takes a random generator")
+        return given
+
+    def _add_opaque(
+        self,
+        function: Callable[..., Any],
+        given: Flattened,
+        slots: list[Slot],
+        result: Any,
+        piece_inputs: list[Tensor] | None,
+    ) -> None:
+        made = flatten_result(result, self._call.device)
+        storages = [storage_of(t) for t in made.tensors if t.numel()]
+        if len(set(storages) - set(map(storage_of, given.tensors))) != len(storages):
+            raise Declined("an opaque step's results share memory with its inputs or each other")
+        call = guards.opaque_call(function, given.skeleton, made, Autocast.now(self._call.device))
+        outputs = [self._origins.add(t, varying=True) if t.numel() else None for t in made.tensors]
+        if piece_inputs is None:
+            self.tape.steps.append(Step(call, slots, {}, slots, outputs, pinned=True))
+            return
+        piece = Piece(call, slots, {}, slots, outputs, pinned=True)
+        piece.seen_inputs, piece.seen_outputs = piece_inputs, [*map(exact_copy, made.tensors)]
+        self.tape.steps.append(piece)
+
+    def _draw(self, op: Any, about: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        generators = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)]
+        device = self._call.device
+        defaults = [torch.default_generator]
+        if device.type == "cuda":
+            defaults.append(torch.cuda.default_generators[device.index])
+        before = None if generators else list(map(generator_state, defaults))
+        result = op(*args, **kwargs)
+        with self._declining():
+            if generators and generators[0]._cdata in self._generators:  # type: ignore[attr-defined]
+                self._transcriber.draw(about, args, kwargs, result)
+            elif before == list(map(generator_state, defaults)):  # Such as dropout in eval mode.
+                self._transcriber.transcribe(op, about, args, kwargs, result)
+            else:
+                raise Declined(_UNSEEDED)
+        return result
+
+    def _finish(self, result: Any) -> None:
+        after = Flattened((self._call.args, self._call.kwargs))
+        before = self._call.inputs
+        replaced = list(map(id, after.tensors)) != list(map(id, before.tensors))
+        if replaced or after.skeleton != before.skeleton:
+            raise Declined("changes a list or dict that it is given")
+        made = flatten_result(result, self._call.device)
+        self.tape.outputs = [self._origins.readable(tensor) for tensor in made.tensors]
+        self.tape.skeleton = made.skeleton
+        self.tape.prune()
+
+    def _timed(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        started = time.perf_counter()
+        result = read(*args, **kwargs)
+        if self._call.device.type != "cpu":
+            self.waited_ms += 1000 * (time.perf_counter() - started)
+        return result
+
+    def _decline_for(self, error: Exception) -> None:
+        known = isinstance(error, Declined)
+        self.decline(str(error) if known else f"could not be recorded: {first_line(error)}")
+
+    @contextlib.contextmanager
+    def _declining(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._decline_for(error)
+
+    @contextlib.contextmanager
+    def _stepping_aside(self) -> Iterator[None]:
+        on_top = dispatch._get_current_dispatch_mode() is self
+        if on_top:
+            dispatch._pop_mode()
+        current.recorder, self.listening = None, False
+        try:
+            yield
+        finally:
+            current.recorder, self.listening = self, self.refusal is None
+            if on_top:
+                dispatch._push_mode(self)

@@ -1,0 +1,17 @@
+# Every key, its default and its meaning are in harness/config.py and docs/running.md.
+defaults:
+  - schema
+  - suite: tabarena
+  - _self_
+  - experiment: null
+
+baseline: eager
+candidates: [graph, graph_full]
+
+variants:
+  eager: {graph: none}
+  graph: {graph: network}
+  graph_full: {graph: full}
+
+model:
+  weights: ${suite.default_weights}

@@ -1,0 +1,3 @@
+# Your own tables: give suite.manifest=, or suite.table= and suite.target=.
+name: files
+label: user-supplied

@@ -1,0 +1,3 @@
+# TabArena's 51 OpenML tasks and 816 splits.
+name: tabarena
+label: official

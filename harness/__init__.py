@@ -1,0 +1,1 @@
+"""Benchmarks variants of KumoTabular on TabArena: speed, identity of predictions and Elo."""

@@ -1,0 +1,1 @@
+"""What a run needs from elsewhere: weights, sources, OpenML tasks and the Elo pool."""

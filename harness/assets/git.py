@@ -1,0 +1,155 @@
+"""Reads commits and working trees. A user's repository is only ever read."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness import disk
+from harness.errors import InputError, tell
+from harness.processes import last_line
+
+_TIME_LIMIT_S = 600
+_NOT_SOURCE = (".git", ".venv", "venv", "build", "dist", "__pycache__")
+
+
+class GitError(Exception):
+    pass
+
+
+def git(folder: Path, *arguments: str) -> str:
+    # Hooks set GIT_DIR and its like, which would turn these commands on the user's repository.
+    local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    environment = {name: value for name, value in os.environ.items() if name not in local}
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *arguments],
+            capture_output=True,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            timeout=_TIME_LIMIT_S,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise GitError(f"git did not run: {error}") from None
+    if done.returncode:
+        message = done.stderr.decode(errors="replace")
+        raise GitError(last_line(message.partition("\n\n")[0]))
+    return os.fsdecode(done.stdout).strip("\n")
+
+
+def commit_of(folder: Path, ref: str) -> str | None:
+    try:
+        return git(folder, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    except GitError:
+        return None
+
+
+class Mirror:
+    """The cache's own bare copy of the commits wanted from one repository."""
+
+    def __init__(self, repo: str, cache: Path) -> None:
+        path = Path(repo).expanduser()
+        self._local = path.resolve() if path.is_dir() else None
+        if self._local is None and ":" not in repo:
+            raise InputError(f"The repository {repo!r} is neither a folder nor a URL.")
+        self._repo = str(self._local or repo)
+        self._folder = cache / "git" / disk.slug(self._repo)
+
+    def resolve(self, ref: str, online: bool = True) -> str | None:
+        """The commit that `ref` names now. None if, without `online`, that is not known."""
+        if ref.startswith(("-", "+")) or ":" in ref or "*" in ref:
+            raise InputError(f"{ref!r} is no ref. Give a branch, tag, commit or refs/pull/N/head.")
+        if self._local is not None:
+            return self._resolve_locally(self._local, ref)
+        remembered = f"refs/harness/{hashlib.sha256(ref.encode()).hexdigest()}"
+        known = commit_of(self._folder, remembered)
+        if not online or (known and known.startswith(ref) and len(ref) >= 7):
+            return known
+        try:
+            self._fetch(f"+{ref}:{remembered}")
+        except GitError as error:
+            if "couldn't find remote ref" in str(error) or "not our ref" in str(error):
+                return self._resolve_abbreviation(ref, remembered)
+            if known is None:
+                raise InputError(f"Cannot fetch {ref!r} from {self._repo}: {error}") from None
+            tell(
+                f"Cannot reach {self._repo}; {ref} was {known[:12]} when last fetched. Using that."
+            )
+        return commit_of(self._folder, remembered)
+
+    def export(self, commit: str, target: Path) -> None:
+        """A checkout with its history, from which a build may derive its version."""
+        try:
+            self._fetch(f"+{commit}:refs/heads/{commit}-built")
+            git(target.parent, "clone", "-q", "--shared", "-n", str(self._folder), str(target))
+            git(target, "checkout", "-q", "--detach", commit)
+        except GitError as error:
+            raise InputError(f"Cannot check out {commit[:12]} of {self._repo}: {error}") from None
+
+    def _resolve_locally(self, folder: Path, ref: str) -> str:
+        try:
+            git(folder, "rev-parse", "--git-dir")
+        except GitError as error:
+            raise InputError(f"{folder} is no usable git repository: {error}") from None
+        commit = commit_of(folder, ref) or commit_of(folder, f"origin/{ref}")
+        if commit is None:
+            raise InputError(
+                f"Unknown ref {ref!r} in {folder}. Check its spelling or fetch it; for a pull "
+                "request that your clone lacks, give the repository's URL."
+            )
+        return commit
+
+    def _resolve_abbreviation(self, ref: str, remembered: str) -> str:
+        try:
+            self._fetch("+refs/heads/*:refs/remotes/all/*")
+        except GitError as error:
+            raise InputError(f"Cannot fetch from {self._repo}: {error}") from None
+        commit = commit_of(self._folder, ref)
+        if commit is None or not commit.startswith(ref):
+            raise InputError(f"Unknown ref {ref!r} in {self._repo}. Check its spelling.")
+        git(self._folder, "update-ref", remembered, commit)
+        return commit
+
+    def _fetch(self, refspec: str) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / "harness.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            git(self._folder, "init", "-q", "--bare")
+            source, _, target = refspec[1:].partition(":")
+            if len(source) == 40 and commit_of(self._folder, source):
+                git(self._folder, "update-ref", target, source)
+                return
+            patience = ("-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=20")
+            git(
+                self._folder,
+                *patience,
+                "fetch",
+                "-q",
+                "--update-shallow",
+                "--",
+                self._repo,
+                refspec,
+            )
+
+
+def tree_files(tree: Path) -> list[Path]:
+    """Tracked and untracked files, without those that git ignores."""
+    try:
+        names = git(tree, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    except GitError:
+        names = ""
+    if names:
+        return sorted({tree / name for name in names.split("\0") if (tree / name).is_file()})
+    files = (path for path in tree.rglob("*") if path.is_file())
+    return [path for path in files if set(_NOT_SOURCE).isdisjoint(path.relative_to(tree).parts)]
+
+
+def copy_tree(tree: Path, files: list[Path], target: Path) -> None:
+    for path in files:
+        copy = target / path.relative_to(tree)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)

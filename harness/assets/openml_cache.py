@@ -1,0 +1,101 @@
+"""OpenML's cache, kept from its client, which deletes folders when one file is missing."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlparse
+from xml.etree import ElementTree
+
+from tqdm import tqdm
+
+from harness import disk
+from harness.assets.downloads import DownloadError, download
+from harness.config import Limits
+from harness.errors import InputError, tell
+
+_NAMESPACE = "{http://openml.org/openml}"
+
+
+class OpenMLCache:
+    def __init__(self, server: str, root: Path | None = None) -> None:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "openml"
+        self.server = server
+        self.root = root or Path(os.environ.get("OPENML_CACHE_DIR") or default).expanduser()
+        self._folder = self.root.joinpath(*reversed(urlparse(server).netloc.split(".")))
+
+    def missing(self, task: int) -> list[Path]:
+        return [path for path in self._needed(task) if not _has_content(path)]
+
+    def is_half_filled(self, task: int) -> bool:
+        return 0 < len(self.missing(task)) < len(self._needed(task))
+
+    def fetch(self, tasks: list[int], limits: Limits) -> None:
+        wanted = [task for task in tasks if self.missing(task)]
+        for task in tqdm(wanted, "Downloading OpenML tasks", disable=not wanted):
+            if self.is_half_filled(task):
+                names = ", ".join(map(str, self.missing(task)))
+                tell(f"The cache of OpenML task {task} is half-filled: it lacks {names}.")
+            try:
+                self._fetch_one(task, limits)
+            except DownloadError as error:
+                raise InputError(
+                    f"OpenML task {task} cannot be had: {error}. The cache is left as it was. "
+                    "Run `harness prefetch` on a connected node, or use suite=shapes, "
+                    "which needs no network."
+                ) from None
+
+    @contextlib.contextmanager
+    def private_copy(self, task: int) -> Iterator[Path]:
+        """A cache of links, in which the client may write and delete as it likes."""
+        with tempfile.TemporaryDirectory() as scratch:
+            for path in self._needed(task):
+                link = Path(scratch) / path.relative_to(self.root)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path.absolute())
+            try:
+                yield Path(scratch)
+            except Exception as error:
+                folders = " and ".join(sorted({str(path.parent) for path in self._needed(task)}))
+                raise InputError(
+                    f"its cached files cannot be read ({type(error).__name__}: {error}). "
+                    f"Move {folders} away, and run `harness prefetch`."
+                ) from error
+
+    def _fetch_one(self, task: int, limits: Limits) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(disk.PARTIAL_SUFFIX, ".", self.root) as scratch:
+            fresh = OpenMLCache(self.server, Path(scratch))
+            arguments: list[object] = [task, self.server, scratch]
+            download("harness.upstream.openml_client.fetch_task", arguments, fresh.root, limits)
+            if lacking := fresh.missing(task):
+                raise DownloadError(f"the server gave no {lacking[0].name}")
+            for path in fresh._needed(task):
+                target = self.root / path.relative_to(fresh.root)
+                if not _has_content(target):
+                    disk.copy_file(path, target)
+
+    def _needed(self, task: int) -> list[Path]:
+        folder = self._folder / "tasks" / str(task)
+        files = [folder / "task.xml", folder / "datasplits.arff"]
+        dataset = _xml_text(files[0], "data_set_id")
+        if dataset is None or not dataset.isdigit():
+            return files
+        folder = self._folder / "datasets" / dataset
+        description, arff = folder / "description.xml", folder / "dataset.arff"
+        parquet = folder / f"dataset_{dataset}.pq"
+        only_arff = arff.exists() and not parquet.exists()
+        table = parquet if _xml_text(description, "parquet_url") and not only_arff else arff
+        return [*files, description, folder / "features.xml", table]
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _xml_text(path: Path, tag: str) -> str | None:
+    try:
+        return ElementTree.parse(path).findtext(f".//{_NAMESPACE}{tag}")
+    except (OSError, ElementTree.ParseError):
+        return None

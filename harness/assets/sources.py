@@ -1,0 +1,168 @@
+"""Builds each variant's copy of structured-data-models apart, cached by commit or content."""
+
+import importlib.metadata
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from harness import disk
+from harness.assets import git
+from harness.config import Variant
+from harness.errors import InputError, tell
+
+DISTRIBUTION = "structured-data-models"
+PACKAGE = "sdm"
+_BUILD_LIMIT_S = 1800
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    package: Path
+    """The folder that a worker must import."""
+    built: bool
+    commit: str | None
+    code_sha256: str
+
+    def identity(self) -> dict[str, Any]:
+        return {"label": self.label, "commit": self.commit, "code_sha256": self.code_sha256}
+
+
+def find_source(variant: Variant, cache: Path, build: bool = True) -> Source | None:
+    """None only without `build`, for a source that is not in the cache."""
+    if variant.release:
+        return _release(variant.release, cache, build)
+    if variant.repo and variant.ref:
+        return _ref(variant.repo, variant.ref, cache, build)
+    if variant.tree:
+        return _tree(Path(variant.tree).expanduser().resolve(), cache, build)
+    spec = importlib.util.find_spec(PACKAGE)
+    if spec is None or spec.origin is None:
+        raise InputError(
+            f"{DISTRIBUTION} is not installed. Install it, or give a variant a source."
+        )
+    package = Path(spec.origin).parent.resolve()
+    label = f"installed {importlib.metadata.version(DISTRIBUTION)}"
+    return Source(label, package, False, None, disk.code_sha256(package))
+
+
+def without_credentials(repo: str) -> str:
+    host = urlsplit(repo).netloc
+    return repo.replace(host, host.rpartition("@")[2], 1) if repo.startswith("http") else repo
+
+
+def _release(release: str, cache: Path, build: bool) -> Source | None:
+    try:
+        version = Version(release)
+    except InvalidVersion:
+        raise InputError(f"release={release!r} is no version number, such as 0.2.1.") from None
+
+    def install(target: Path) -> None:
+        _pip_install(f"release {version}", target, f"{DISTRIBUTION}=={version}")
+
+    return _cached(cache, f"release-{version}", f"release {version}", None, install, build)
+
+
+def _ref(repo: str, ref: str, cache: Path, build: bool) -> Source | None:
+    mirror = git.Mirror(repo, cache)
+    commit = mirror.resolve(ref, online=build)
+    if commit is None:
+        return None
+    label = f"{ref} at {commit[:12]}"
+
+    def install(target: Path) -> None:
+        _build(label, target, lambda checkout: mirror.export(commit, checkout))
+
+    return _cached(cache, f"commit-{commit}", label, commit, install, build)
+
+
+def _tree(tree: Path, cache: Path, build: bool) -> Source | None:
+    if not any((tree / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        raise InputError(
+            f"{tree} has no pyproject.toml. Give the root of a {DISTRIBUTION} checkout."
+        )
+    files = git.tree_files(tree)
+    content, commit = disk.files_sha256(tree, files), git.commit_of(tree, "HEAD")
+    label = f"working tree {content[:12]}" + (f" on {commit[:12]}" if commit else "")
+
+    def install(target: Path) -> None:
+        _build(label, target, lambda copy: git.copy_tree(tree, files, copy))
+
+    return _cached(cache, f"tree-{content}", label, commit, install, build)
+
+
+def _cached(
+    cache: Path,
+    key: str,
+    label: str,
+    commit: str | None,
+    install: Callable[[Path], None],
+    build: bool,
+) -> Source | None:
+    folder = cache / "sources" / key
+    if not folder.exists():
+        if not build:
+            return None
+        tell(f"Building {label}.")
+        with disk.new_folder(folder) as target:
+            install(target)
+            if not (target / PACKAGE / "__init__.py").is_file():
+                raise InputError(f"{label} holds no `{PACKAGE}` package. Is it {DISTRIBUTION}?")
+            (target / "code.sha256").write_text(disk.code_sha256(target / PACKAGE))
+    package = (folder / PACKAGE).resolve()
+    code = disk.code_sha256(package)
+    if code != (folder / "code.sha256").read_text():
+        raise InputError(f"The cached build of {label} was changed. Delete {folder} to rebuild it.")
+    _check_dependencies(label, folder)
+    return Source(label, package, True, commit, code)
+
+
+def _build(label: str, target: Path, export: Callable[[Path], None]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        checkout = Path(scratch, "source")
+        export(checkout)
+        try:  # This way first, because it needs no network.
+            _pip_install(label, target, "--no-build-isolation", str(checkout))
+        except InputError:
+            _pip_install(label, target, str(checkout))
+
+
+def _pip_install(label: str, target: Path, *what: str) -> None:
+    options = ["-q", "--no-deps", "--no-compile", "--disable-pip-version-check", "--no-input"]
+    options += ["--timeout", "15", "--retries", "1", "--target", str(target)]
+    command = [sys.executable, "-m", "pip", "install", *options, *what]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=_BUILD_LIMIT_S, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(f"Building {label} took over {_BUILD_LIMIT_S} s.") from None
+    if done.returncode:
+        said = "\n".join(done.stderr.strip().splitlines()[-12:])
+        raise InputError(f"Cannot build {label}. pip said:\n{said}")
+
+
+def _check_dependencies(label: str, folder: Path) -> None:
+    """Sources share this environment's packages, so that only their own code differs."""
+    for distribution in importlib.metadata.distributions(path=[str(folder)]):
+        for need in map(Requirement, distribution.requires or ()):
+            if need.marker and not need.marker.evaluate({"extra": ""}):
+                continue
+            try:
+                found = importlib.metadata.version(need.name)
+            except importlib.metadata.PackageNotFoundError:
+                found = None
+            if found is None or not need.specifier.contains(found, prereleases=True):
+                raise InputError(
+                    f"{label} needs {need}, but this environment has {found or 'none'}. "
+                    f"Install it: {sys.executable} -m pip install '{need.name}{need.specifier}'"
+                )

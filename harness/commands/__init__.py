@@ -1,0 +1,1 @@
+"""One file for each job that the command line offers."""

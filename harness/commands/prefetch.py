@@ -1,0 +1,80 @@
+"""`harness prefetch` gets what a run needs, and `dry_run=true` says what that would be."""
+
+from harness import suites
+from harness.assets.downloads import DownloadError
+from harness.assets.official_pool import fetch_pool, pool_file
+from harness.assets.openml_cache import OpenMLCache
+from harness.assets.sources import find_source
+from harness.assets.weights import fetch_weights, find_weights
+from harness.config import Config
+from harness.errors import InputError, Status, tell
+from harness.plan import arms, fetch_tasks, uses_official_pool
+from harness.running.devices import choose_devices
+from harness.suites.listing import Listing
+
+
+def prefetch(config: Config) -> Status:
+    """Gets all that it can: one service being away is no reason to skip the others."""
+    listings = suites.select(config)
+    steps = {
+        "Sources": lambda: [find_source(v, config.cache()) for v in arms(config).values()],
+        "Weights": lambda: fetch_weights(config),
+        "Tasks": lambda: fetch_tasks(config, listings),
+    }
+    if uses_official_pool(config):
+        steps["Elo pool"] = lambda: fetch_pool(config.cache(), config.limits)
+    status = Status.PASSED
+    for name, step in steps.items():
+        tell(f"{name}: fetching what is missing.")
+        try:
+            step()
+            print(f"{name}: ready")
+        except (InputError, DownloadError) as error:
+            print(f"{name}: MISSING. {error}")
+            status = Status.BAD_INPUT
+    return status
+
+
+def dry_run(config: Config) -> Status:
+    listings = suites.select(config)
+    if config.suite.name == "files":
+        for listing, dataset in zip(listings, suites.prepare(config, listings), strict=True):
+            listing.splits = len(dataset.splits)
+    counts = [min(x.splits, config.max_splits or x.splits) for x in listings if x.splits]
+    unknown = " and those of unlisted tasks" if len(counts) < len(listings) else ""
+    print(f"Suite: {config.suite.name} ({config.suite.label} data)")
+    print(f"Plan: {len(listings)} datasets, {sum(counts)} splits{unknown}")
+    print(f"Variants: {', '.join(arms(config))}")
+    print(f"Weights: {config.model.weights}")
+    print(f"GPUs: {_gpus(config)}")
+    missing = _missing(config, listings)
+    print("Missing (`harness prefetch` gets them):" if missing else "Missing: nothing")
+    for line in missing:
+        print(f"  {line}")
+    return Status.PASSED
+
+
+def _gpus(config: Config) -> str:
+    if config.launcher == "slurm":
+        return f"{config.slurm.gpus_per_task} for each Slurm job"
+    devices = choose_devices(config.gpus, config.cpu_workers)
+    names = ", ".join(device.name for device in devices if device.gpu)
+    return names or f"none; {len(devices)} CPU worker(s)"
+
+
+def _missing(config: Config, listings: list[Listing]) -> list[str]:
+    missing = [] if find_weights(config) else ["the pretrained weights"]
+    for name, variant in arms(config).items():
+        if find_source(variant, config.cache(), build=False) is None:
+            missing.append(f"the build of {name}'s source")
+    cache = OpenMLCache(config.suite.server)
+    absent = [x.openml_task for x in listings if x.openml_task and cache.missing(x.openml_task)]
+    if absent:
+        missing.append(f"{len(absent)} OpenML task(s), in {cache.root}")
+    for task in filter(cache.is_half_filled, absent):
+        missing.append(
+            f"task {task} is half-filled, without {', '.join(map(str, cache.missing(task)))}"
+        )
+    if uses_official_pool(config) and not pool_file(config.cache()).exists():
+        missing.append("TabArena's results, for Elo")
+    return missing

@@ -1,0 +1,60 @@
+"""The commands that work on finished folders alone: `report`, `merge` and `diff`."""
+
+from pathlib import Path
+
+from harness import disk
+from harness.assets.downloads import DownloadError
+from harness.assets.official_pool import fetch_pool
+from harness.config import Config
+from harness.errors import InputError, Status, tell
+from harness.report import markdown, write_report
+from harness.scores.summary import summarise
+from harness.store.folder import RunFolder
+from harness.store.merge import merge as merge_folders
+from harness.store.pairing import pair_runs
+
+
+def report(path: Path) -> Status:
+    folder = RunFolder(path)
+    experiment = folder.experiment()
+    with folder.writing():
+        if experiment.pool == "official":
+            add_official_pool(folder, Config())
+        return publish(folder)
+
+
+def merge(parts: list[Path], out: Path) -> Status:
+    folder = merge_folders([RunFolder(part) for part in parts], out)
+    with folder.writing():
+        return publish(folder)
+
+
+def diff(first: Path, second: Path, out: Path | None) -> Status:
+    if out is not None and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already exists. Choose a new folder for the reports.")
+    statuses = []
+    for run in pair_runs(RunFolder(first), RunFolder(second)):
+        summary = summarise(run)
+        if out is not None:
+            write_report(run, summary, out / run.experiment.candidates[0])
+        print(markdown.headline(summary))
+        statuses.append(Status(summary["status"]))
+    return max(statuses)
+
+
+def publish(folder: RunFolder) -> Status:
+    run = folder.load()
+    summary = summarise(run)
+    write_report(run, summary, folder.path)
+    tell(f"\nThe report is in {folder.path}: report.md, report.html and speedup.png.\n")
+    print(markdown.headline(summary), end="")
+    return Status(summary["status"])
+
+
+def add_official_pool(folder: RunFolder, config: Config) -> None:
+    if folder.official_pool() is not None:
+        return
+    try:
+        disk.copy_file(fetch_pool(config.cache(), config.limits), folder.pool_file)
+    except DownloadError as error:
+        tell(f"TabArena's results cannot be had: {error}. `harness report` adds Elo once they can.")

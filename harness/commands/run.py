@@ -1,0 +1,106 @@
+"""`harness run`: plan, time, fit the reference models, report."""
+
+import copy
+import dataclasses
+import datetime
+from pathlib import Path
+
+from harness import disk
+from harness.assets.sources import without_credentials
+from harness.commands.report import add_official_pool, publish
+from harness.compose import to_yaml
+from harness.config import Config
+from harness.dataset import Dataset
+from harness.errors import InputError, Status, tell
+from harness.plan import Plan, make_plan
+from harness.running.devices import Device, choose_devices
+from harness.running.jobs import TimeVariants
+from harness.running.local import fit_references, run_here
+from harness.running.provenance import new_launch
+from harness.store.compatibility import differences, loaded_weights
+from harness.store.folder import RunFolder
+
+NO_GPU = "There is no GPU in this run: every variant runs eagerly, and no graph is captured."
+
+
+def run(config: Config) -> Status:
+    devices = _devices(config)
+    on_gpu = devices[0].gpu is not None if devices else bool(config.slurm.gpus_per_task)
+    stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    config.out = config.out or f"results/{config.suite.name}-{stamp}"
+    folder = RunFolder(Path(config.out).expanduser())
+    folder.check_usable()
+    tell(f"Running suite={config.suite.name} ({config.suite.label} data) into {folder.path}.")
+    if not on_gpu:
+        tell(NO_GPU)
+    plan = make_plan(config, on_gpu)
+    with folder.writing():
+        job, wanted = _open(folder, plan, config)
+        launch = new_launch()
+        folder.save_launch(launch)
+        tell(
+            f"{', '.join(plan.experiment.variants)} with {plan.experiment.weights['kind']} weights: "
+            f"{len(wanted)} of {len(plan.experiment.datasets)} dataset(s) to run."
+        )
+        try:
+            if wanted and devices:
+                run_here("Timing", job, wanted, devices, plan.setups, folder, config)
+            elif wanted:
+                from harness.running.slurm import DatasetJob, run_on_slurm
+
+                job.folder = RunFolder(folder.path.absolute())
+                run_on_slurm(DatasetJob(job, plan.setups, config, launch["id"]), wanted)
+            _complete_pool(folder, plan, config)
+        except KeyboardInterrupt:
+            tell(f"Interrupted. The same command with out={folder.path} resumes.")
+        return publish(folder)
+
+
+def _devices(config: Config) -> list[Device]:
+    if config.launcher == "local":
+        return choose_devices(config.gpus, config.cpu_workers)
+    from harness.running.slurm import check_available
+
+    check_available()
+    return []
+
+
+def _open(folder: RunFolder, plan: Plan, config: Config) -> tuple[TimeVariants, list[Dataset]]:
+    """Starts or resumes the folder's experiment, and finds the datasets still to run."""
+    experiment, done, weights = plan.experiment, {}, {}
+    if folder.has_experiment() and (earlier := folder.load()).results:
+        # An unfinished dataset is bound to nothing, so a table that failed may be mended.
+        settled = dataclasses.replace(earlier.experiment, datasets=earlier.finished)
+        if found := differences(settled, experiment):
+            raise InputError(
+                f"Cannot resume {folder.path}; it differs in {'; '.join(found)}. "
+                "Restore that, or choose a new out=."
+            )
+        if not (folder.path / "predictions").is_dir():
+            raise InputError(f"{folder.path} has lost its predictions folder. Choose a new out=.")
+        datasets = {d.name: d for d in (*earlier.experiment.datasets, *experiment.datasets)}
+        experiment = dataclasses.replace(experiment, datasets=list(datasets.values()))
+        done = earlier.results
+        weights = {name: loaded_weights(done.values(), name)[0] for name in experiment.variants}
+    else:
+        for unusable in folder.path.glob("datasets/*.json"):
+            unusable.unlink()
+    folder.save_experiment(experiment)
+    disk.write_text(folder.path / "config.yaml", to_yaml(_shareable(config)))
+    wanted = [dataset for dataset in plan.experiment.datasets if dataset.name not in done]
+    return TimeVariants(folder, weights), wanted
+
+
+def _shareable(config: Config) -> Config:
+    config = copy.deepcopy(config)
+    for variant in config.variants.values():
+        variant.repo = variant.repo and without_credentials(variant.repo)
+    return config
+
+
+def _complete_pool(folder: RunFolder, plan: Plan, config: Config) -> None:
+    if plan.experiment.pool == "official":
+        add_official_pool(folder, config)
+    elif config.references:
+        finished = [d for d in plan.experiment.datasets if folder.file("datasets", d.name).exists()]
+        fit_references(finished, folder, config)

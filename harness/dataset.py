@@ -1,0 +1,54 @@
+"""A dataset as the plan, the workers and the run folder all describe it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+TARGET = "target"
+TABLE_FILE = "table.feather"
+ROWS_FILE = "rows.npz"
+
+
+@dataclass(frozen=True)
+class Split:
+    repeat: int
+    fold: int
+    n_train: int
+    n_test: int
+
+    @property
+    def name(self) -> str:
+        return f"r{self.repeat}f{self.fold}"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    problem_type: str
+    rows: int
+    features: int
+    splits: tuple[Split, ...]
+    fingerprint: str
+    """Of the table's content and of the rows in each split."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Dataset":
+        return cls(**{**fields, "splits": tuple(Split(**split) for split in fields["splits"])})
+
+    @property
+    def split_cost(self) -> float:
+        """Rough seconds for one split, to order the tasks and to estimate the time left."""
+        return 0.3 + 1e-6 * self.rows * (min(self.features, 500) + 4) + 2e-10 * self.rows**2
+
+    def staged_in(self, cache: Path) -> Path:
+        return cache / "tables" / self.fingerprint
+
+    def load(self, cache: Path) -> tuple[pd.DataFrame, list[tuple[np.ndarray, np.ndarray]]]:
+        """The table, whose last column is `TARGET`, and each split's training and test rows."""
+        folder = self.staged_in(cache)
+        with np.load(folder / ROWS_FILE) as rows:
+            pairs = [(rows[f"{s.name}_train"], rows[f"{s.name}_test"]) for s in self.splits]
+        return pd.read_feather(folder / TABLE_FILE), pairs

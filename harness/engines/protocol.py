@@ -1,0 +1,43 @@
+"""What a worker is told at its start, and what an engine must do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from harness.assets.sources import Source
+from harness.assets.weights import Weights
+from harness.config import Model
+from harness.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Setup:
+    name: str
+    engine: str
+    """The dotted name of a class that takes this setup and a device, `cuda` or `cpu`."""
+    cache: Path
+    model: Model
+    graph: str = "none"
+    source: Source | None = None
+    weights: Weights | None = None
+
+
+class Engine(Protocol):
+    def __init__(self, setup: Setup, device: str) -> None:
+        """Loads and warms up. An `InputError` here stops the whole run."""
+
+    def describe(self) -> dict[str, Any]:
+        """At least `device`, the card's name, and `weights_sha256`, by task."""
+
+    def open(self, dataset: Dataset) -> None: ...
+
+    def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
+        """The split's measurements, and its predictions.
+
+        The former hold at least `metric`, `metric_error`, `time_train_s` and `time_infer_s`.
+        """
+
+    def close(self) -> dict[str, Any]:
+        """Frees the dataset's graphs. Returns their `layouts` and the `held_bytes` before that."""

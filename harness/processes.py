@@ -1,0 +1,51 @@
+"""Child processes that import what their parent does, and end when it ends."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+
+def child_environment(first_on_path: str | None = None) -> dict[str, str]:
+    environment = dict(os.environ)
+    inherited = environment.get("PYTHONPATH", "").split(os.pathsep)
+    path = [first_on_path, *(str(Path(entry).absolute()) for entry in inherited if entry)]
+    checkout = Path(__file__).resolve().parents[1]
+    if (checkout / "pyproject.toml").exists():  # It may not be installed at all.
+        path.insert(1, str(checkout))
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    environment["PYTHONUNBUFFERED"] = "1"
+    environment.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # Or boto3 probes for a cloud.
+    return environment
+
+
+def end_with_parent() -> None:
+    """Standard input is a pipe from the parent, which closes however the parent dies."""
+    lifeline = os.dup(sys.stdin.fileno())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+
+    def wait() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def kill(child: "subprocess.Popen[bytes]") -> None:
+    """Ends a child that leads its own process group, and whatever it started."""
+    if child.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+    # One that is stuck in a broken GPU's driver may never go.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(30)
+    if child.stdin is not None:
+        child.stdin.close()
+
+
+def last_line(output: str) -> str:
+    lines = output.strip().splitlines()
+    return lines[-1].strip() if lines else "no output"

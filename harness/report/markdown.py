@@ -1,0 +1,57 @@
+"""report.md, and its first part, on which the terminal ends."""
+
+import re
+
+from harness.report import wording
+from harness.report.wording import Table
+from harness.scores.summary import Summary
+from harness.store.records import Run
+
+_DIFFERENCES_SHOWN = 5
+_PROBLEMS_SHOWN = 20
+# Besides markup, what GitHub makes into mentions, references, emoji and links.
+_ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=[/\w])|(?<=www)\.")
+
+
+def headline(summary: Summary) -> str:
+    differences, problems = wording.difference_table(summary), wording.problems(summary)
+    blocks = [f"## {escape(wording.title(summary))}", _list(wording.verdicts(summary))]
+    if summary["finished"]["datasets"]:
+        blocks.append(_table(wording.variant_table(summary)))
+    if differences.rows:
+        blocks.append(_table(Table(differences.header, differences.rows[:_DIFFERENCES_SHOWN])))
+        blocks.append(_more(len(differences.rows) - _DIFFERENCES_SHOWN))
+    blocks += [_list(problems[:_PROBLEMS_SHOWN]), _more(len(problems) - _PROBLEMS_SHOWN)]
+    blocks.append(escape(" ".join([*wording.notes(summary), wording.what_ran(summary)])))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def report(run: Run, summary: Summary) -> str:
+    if not summary["comparisons"]:
+        return headline(summary)
+    return (
+        f"{headline(summary)}\n![Speedup by dataset](speedup.png)\n\n"
+        "<details><summary>Speedups and graph decisions by dataset</summary>\n\n"
+        f"{_table(wording.dataset_table(run, summary))}\n\n</details>\n"
+    )
+
+
+def escape(text: str) -> str:
+    escaped = _ACTIVE.sub(lambda match: "\\" + match[0], wording.printable(text))
+    return escaped.replace("@", "@\u2060")  # A backslash does not stop a mention.
+
+
+def _list(lines: list[str]) -> str:
+    return "\n".join(f"- {escape(line)}" for line in lines)
+
+
+def _more(count: int) -> str:
+    return f"{count} more are in report.html and summary.json." if count > 0 else ""
+
+
+def _table(table: Table) -> str:
+    """Padded, so that it also reads as a table in a terminal."""
+    header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

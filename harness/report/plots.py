@@ -1,0 +1,203 @@
+"""The report's figures."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from harness.report import style, wording
+from harness.scores.summary import Summary
+from harness.store.records import Run
+
+NAMES = ("speedup", "size", "splits", "layouts", "elo")
+_EVENT_MARKERS = {"capture": "^", "replay": "o", "pieces": "d", "guard failed": "x"}
+_MAX_PANELS = 60
+_MAX_NAMES = 120
+_POOL_NAMES_SHOWN = 8
+
+
+def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
+    with matplotlib.rc_context(style.SETTINGS):  # type: ignore[arg-type]
+        if summary["comparisons"]:
+            yield "speedup", _speedups(summary)
+            yield "size", _against_size(run, summary)
+        if run.results:
+            yield "splits", _time_per_split(run, summary)
+        if points := _captured_layouts(run):
+            yield "layouts", _saving_against_memory(points, summary)
+        if summary["pool"]["methods"]:
+            yield "elo", _elo_against_time(summary)
+
+
+def render(figure: Figure) -> dict[str, bytes]:
+    pictures = {}
+    for suffix, metadata in (("png", {"Software": None}), ("svg", {"Date": None, "Creator": None})):
+        content = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure.savefig(content, format=suffix, dpi=130, metadata=metadata)
+        figure.set_layout_engine("none")  # It is laid out now, and that was the slow part.
+        pictures[suffix] = content.getvalue()
+    return pictures
+
+
+def _extremes(names: list[str], limit: int) -> list[str]:
+    return names if len(names) <= limit else names[: limit // 2] + names[-limit // 2 :]
+
+
+def _speedups(summary: Summary) -> Figure:
+    comparisons, everything = summary["comparisons"], wording.by_speedup(summary)
+    names = _extremes(everything, _MAX_NAMES)
+    title = f"Speedup over {summary['baseline']}, with 95% intervals"
+    if len(names) < len(everything):
+        title += f": the {len(names)} most extreme of {len(everything)} datasets"
+    figure = style.new_figure(summary, title, 9, 2 + len(names) * (0.14 + 0.05 * len(comparisons)))
+    axes = figure.subplots()
+    for index, (candidate, comparison) in enumerate(comparisons.items()):
+        figures = [comparison["datasets"][name] for name in names]
+        shift = (index - (len(comparisons) - 1) / 2) * 0.7 / len(comparisons)
+        rows, look = [row + shift for row in range(len(names))], style.look(summary, candidate)
+        lows, highs = ([f[end] or f["speedup"] for f in figures] for end in ("low", "high"))
+        axes.hlines(rows, lows, highs, color=look["color"], linewidth=1)
+        label = f"{candidate}: {wording.interval(comparison['geometric_mean'])}"
+        axes.plot([f["speedup"] for f in figures], rows, ls="", ms=4.5, label=label, **look)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(
+        xscale="log",
+        ylim=(len(names) - 0.4, -0.6),
+        xlabel="mean inference time, baseline over candidate",
+    )
+    axes.set_yticks(range(len(names)), map(style.short, names))
+    # Few splits give intervals so wide that they would squeeze every dot onto the line.
+    values = [value for c in comparisons.values() for value in c["speedups"].values()]
+    low, high = axes.get_xlim()
+    axes.set_xlim(max(min(low, 0.9), min(*values, 1) / 2), min(max(high, 1.1), max(*values, 1) * 2))
+    style.plain_log_ticks(axes.xaxis, "x")
+    axes.grid()
+    figure.legend(
+        loc="outside lower center", ncols=min(len(comparisons), 3), title="geometric mean"
+    )
+    return figure
+
+
+def _against_size(run: Run, summary: Summary) -> Figure:
+    figure = style.new_figure(summary, "Speedup against table size", 9, 4.2)
+    axes = figure.subplots()
+    cells = [dataset.rows * dataset.features for dataset in run.finished]
+    for candidate, comparison in summary["comparisons"].items():
+        speedups = [comparison["speedups"][dataset.name] for dataset in run.finished]
+        axes.plot(cells, speedups, ls="", ms=5, label=candidate, **style.look(summary, candidate))
+    axes.axhline(1, color="black", linewidth=1)
+    axes.set(xscale="log", yscale="log", xlabel="rows times features", ylabel="speedup")
+    style.plain_log_ticks(axes.xaxis)
+    style.plain_log_ticks(axes.yaxis, "x")
+    axes.grid()
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def _time_per_split(run: Run, summary: Summary) -> Figure:
+    everything = wording.by_speedup(summary) or list(run.results)
+    names = _extremes(everything, _MAX_PANELS)
+    columns = min(len(names), 4)
+    rows = math.ceil(len(names) / columns)
+    title = "Inference time in ms, split by split"
+    if len(names) < len(everything):
+        title += f": the {len(names)} most extreme of {len(everything)} datasets"
+    height = 1.7 + 1.75 * rows
+    figure = style.new_figure(summary, title, 11, height)
+    figure.set_layout_engine("none")  # Solving a layout for 51 panels takes seconds.
+    figure.suptitle(figure.get_suptitle(), y=1 - 0.1 / height, fontsize=10)
+    margins = {"left": 0.06, "right": 0.99, "top": 1 - 0.85 / height, "bottom": 0.85 / height}
+    grid = figure.add_gridspec(rows, columns, hspace=0.5, wspace=0.25, **margins)  # type: ignore[arg-type]
+    for index, name in enumerate(names):
+        axes = figure.add_subplot(grid[divmod(index, columns)])
+        for variant in summary["variants"]:
+            own = [row for row in run.results[name].rows if row["variant"] == variant]
+            _draw_splits(axes, own, style.look(summary, variant)["color"])
+        axes.set_title(style.short(name, 34), fontsize=9, y=1)
+        axes.set_ylim(bottom=0)
+        axes.locator_params(nbins=4, integer=True, min_n_ticks=1)
+    lines = [
+        Line2D([], [], color=style.look(summary, v)["color"], label=v) for v in summary["variants"]
+    ]
+    marks = [
+        Line2D([], [], color="black", ls="", marker=m, label=e) for e, m in _EVENT_MARKERS.items()
+    ]
+    figure.legend(handles=lines + marks, loc="lower center", ncols=8)
+    return figure
+
+
+def _draw_splits(axes: Any, rows: list[dict[str, Any]], colour: str) -> None:
+    times = [1000 * row["time_infer_s"] for row in rows]
+    axes.plot(
+        range(1, len(times) + 1), times, color=colour, lw=1, marker="." if len(rows) < 4 else ""
+    )
+    for event, marker in _EVENT_MARKERS.items():
+        if hits := [i for i, row in enumerate(rows) if row.get("graph_event") == event]:
+            size = 2.5 if event in ("replay", "pieces") else 6
+            marked = [i + 1 for i in hits], [times[i] for i in hits]
+            axes.plot(*marked, color=colour, ls="", marker=marker, ms=size)
+
+
+def _captured_layouts(run: Run) -> dict[tuple[str, bool], list[tuple[float, float]]]:
+    points: dict[tuple[str, bool], list[tuple[float, float]]] = {}
+    for result in run.results.values():
+        for variant, graphs in result.graphs.items():
+            for layout in graphs["layouts"]:
+                if layout["replay_ms"] and layout["eager_ms"]:
+                    taken = layout["pool_bytes"] / result.workers[variant]["device_bytes"]
+                    saved = 1 - layout["replay_ms"] / layout["eager_ms"]
+                    group = points.setdefault((variant, layout["state"] == "dropped"), [])
+                    group.append((100 * taken, 100 * saved))
+    return points
+
+
+def _saving_against_memory(
+    points: dict[tuple[str, bool], list[tuple[float, float]]], summary: Summary
+) -> Figure:
+    figure = style.new_figure(
+        summary, "Each captured layout: time saved against memory taken", 9, 4.2
+    )
+    axes = figure.subplots()
+    for (variant, dropped), group in sorted(points.items()):
+        label, fill = (f"{variant}, dropped", "none") if dropped else (f"{variant}, held", "full")
+        taken, saved = zip(*group, strict=True)
+        axes.plot(
+            taken, saved, ls="", ms=5, fillstyle=fill, label=label, **style.look(summary, variant)
+        )
+    axes.axline((0, 0), slope=1, color="black", linewidth=1, label="kept above this line")
+    axes.set(xlabel="device memory taken, %", ylabel="time saved by a replay, %")
+    axes.grid()
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def _elo_against_time(summary: Summary) -> Figure:
+    pool = summary["pool"]
+    title = f"Elo within {pool['name']}, which were timed on other hardware"
+    if summary["weights"]["kind"] == "seeded":
+        title += "\nElo from seeded weights says nothing of accuracy"
+    figure = style.new_figure(summary, title, 9, 4.8)
+    axes = figure.subplots()
+    places = {name: (m["median_infer_s_per_1k"], m["elo"]) for name, m in pool["methods"].items()}
+    axes.plot(*zip(*places.values(), strict=True), ls="", marker=".", color="#999999", label="pool")
+    for name, (time, rating) in places.items():
+        on_frontier = not any(t < time and r > rating for t, r in places.values())
+        if len(places) <= _POOL_NAMES_SHOWN or on_frontier or name == pool["anchor"]:
+            label = style.short(name, 28)
+            axes.annotate(label, (time, rating), (4, 3), textcoords="offset points", fontsize=7)
+    for name, variant in summary["variants"].items():
+        place = variant["median_infer_s_per_1k"], variant["elo"]
+        axes.plot(*place, ls="", ms=7, label=name, **style.look(summary, name))
+    axes.set(xscale="log", xlabel="median inference seconds per 1,000 rows", ylabel="Elo")
+    axes.margins(0.1)
+    style.plain_log_ticks(axes.xaxis)
+    axes.grid()
+    figure.legend(loc="outside right center")
+    return figure

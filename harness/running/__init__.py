@@ -1,0 +1,1 @@
+"""From a plan to stored results: devices, worker processes and their queue."""

@@ -1,0 +1,40 @@
+"""Runs datasets on this node."""
+
+from harness.config import Config
+from harness.dataset import Dataset
+from harness.engines.protocol import Setup
+from harness.running.devices import Device, cpu_devices, usable_cores
+from harness.running.jobs import FitReferences
+from harness.running.progress import Progress
+from harness.running.queue import Job, Queue
+from harness.running.slot import Slot
+from harness.store.folder import RunFolder
+
+_MAX_REFERENCE_WORKERS = 16
+
+
+def run_here(
+    title: str,
+    job: Job,
+    datasets: list[Dataset],
+    devices: list[Device],
+    setups: list[Setup],
+    folder: RunFolder,
+    config: Config,
+) -> None:
+    logs = folder.path.absolute() / "logs"
+    slots = [Slot(device, setups, logs, config.limits) for device in devices]
+    with Progress(title, datasets) as progress:
+        Queue(slots, job, folder, progress).run(datasets)
+
+
+def fit_references(datasets: list[Dataset], folder: RunFolder, config: Config) -> None:
+    """Only ever called when no split is being timed, since these take every core."""
+    wanted = [dataset for dataset in datasets if folder.references(dataset) is None]
+    if wanted:
+        engine = "harness.engines.reference.ReferenceEngine"
+        setup = Setup("references", engine, config.cache(), config.model)
+        devices = cpu_devices(min(len(usable_cores()), len(wanted), _MAX_REFERENCE_WORKERS))
+        run_here(
+            "Reference models", FitReferences(folder), wanted, devices, [setup], folder, config
+        )

@@ -1,0 +1,110 @@
+"""The parent's handle on one worker process."""
+
+import contextlib
+import multiprocessing
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from harness.engines.protocol import Setup
+from harness.errors import InputError
+from harness.processes import child_environment, kill
+from harness.running.devices import Device
+
+_GPU_WORKER_THREADS = 4
+# Sharing these on disk would let one variant use the kernels that another paid to compile.
+_KERNEL_CACHES = ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")
+
+
+class WorkerError(Exception):
+    def __init__(self, worker: "Worker", message: str) -> None:
+        super().__init__(message)
+        self.variant, self.log = worker.setup.name, worker.log
+
+
+class Worker:
+    def __init__(self, setup: Setup, device: Device, logs: Path) -> None:
+        self.setup = setup
+        self.description: dict[str, Any] = {}
+        self.log = logs / f"{setup.name}-{uuid.uuid4().hex[:8]}.log"
+        logs.mkdir(parents=True, exist_ok=True)
+        self._scratch = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
+        self._connection, theirs = multiprocessing.Pipe()
+        arguments = [str(theirs.fileno()), ",".join(map(str, device.cores))]
+        with self.log.open("wb") as log, contextlib.closing(theirs):
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "harness.running.worker", *arguments],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                env=self._environment(device),
+                cwd=self._scratch.name,
+                start_new_session=True,  # Ctrl-C is the parent's to handle.
+            )
+        self._send("start", setup, "cpu" if device.gpu is None else "cuda")
+
+    def await_start(self, limit_s: float) -> None:
+        self.description = self._receive(limit_s, "limits.start_s")
+
+    def call(self, method: str, *arguments: Any, limit_s: float) -> Any:
+        self._send(method, *arguments)
+        return self._receive(limit_s, "limits.split_s")
+
+    def stop(self) -> None:
+        kill(self._process)
+        self._scratch.cleanup()
+
+    def _send(self, method: str, *arguments: Any) -> None:
+        with contextlib.suppress(OSError):  # `_receive` says how it died.
+            self._connection.send((method, arguments))
+
+    def _receive(self, limit_s: float, limit_key: str) -> Any:
+        try:
+            if not self._connection.poll(limit_s):
+                self._process.send_signal(signal.SIGUSR1)
+                time.sleep(0.2)
+                raise WorkerError(self, f"hung for {limit_s:g} s ({limit_key})")
+            outcome, answer = self._connection.recv()
+        except (EOFError, OSError):
+            raise WorkerError(self, self._cause_of_death()) from None
+        if outcome == "bad input":
+            source = f" ({self.setup.source.label})" if self.setup.source else ""
+            raise InputError(f"Variant {self.setup.name}{source}: {answer} Log: {self.log}")
+        if outcome != "ok":
+            raise WorkerError(self, answer)
+        return answer
+
+    def _cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        code = self._process.returncode
+        if code == -signal.SIGKILL:
+            return "was killed (SIGKILL), perhaps for want of host memory"
+        return f"crashed: {signal.strsignal(-code)}" if code and code < 0 else f"exited with {code}"
+
+    def _environment(self, device: Device) -> dict[str, str]:
+        source = self.setup.source
+        environment = child_environment(
+            str(source.package.parent) if source and source.built else None
+        )
+        threads = (
+            len(device.cores) if device.gpu is None else min(len(device.cores), _GPU_WORKER_THREADS)
+        )
+        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            environment[name] = str(threads)
+        for name in _KERNEL_CACHES:
+            environment[name] = self._scratch.name
+        return environment | {
+            "CUDA_VISIBLE_DEVICES": device.gpu or "",
+            "CUDA_DEVICE_ORDER": environment.get(
+                "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
+            ),  # nvidia-smi's.
+            "HF_HUB_OFFLINE": "1",
+            "PYTHONHASHSEED": "0",
+        }

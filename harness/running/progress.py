@@ -1,0 +1,51 @@
+"""A progress bar over splits, whose time left allows for the long tables going first."""
+
+import sys
+import threading
+import time
+from collections import Counter
+from typing import Self
+
+from tqdm import tqdm
+
+from harness.dataset import Dataset
+
+
+class Progress:
+    def __init__(self, title: str, datasets: list[Dataset]) -> None:
+        self._done: Counter[str] = Counter()
+        self._cost_left = sum(d.split_cost * len(d.splits) for d in datasets)
+        self._first: tuple[float, float] | None = None
+        self._lock = threading.Lock()
+        self._bar = tqdm(
+            desc=title,
+            total=sum(len(dataset.splits) for dataset in datasets),
+            bar_format="{desc} |{bar:24}| {n}/{total} splits, {elapsed} so far{postfix}",
+            postfix="starting workers",
+            mininterval=0.2 if sys.stderr.isatty() else 30,
+            miniters=1,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def advance(self, dataset: Dataset, splits: int = 1) -> None:
+        with self._lock:
+            self._done[dataset.name] += splits
+            self._cost_left -= splits * dataset.split_cost
+            # Counted from the first split's end, to leave the workers' start out of the pace.
+            self._first = self._first or (time.monotonic(), self._cost_left)
+            since, cost_then = self._first
+            left = "?"
+            if cost_then > self._cost_left:
+                pace = (time.monotonic() - since) / (cost_then - self._cost_left)
+                left = tqdm.format_interval(max(pace * self._cost_left, 0))
+            self._bar.set_postfix_str(f"{left} left", refresh=False)
+            self._bar.update(splits)
+
+    def rewind(self, dataset: Dataset) -> None:
+        if self._done[dataset.name]:
+            self.advance(dataset, -self._done[dataset.name])

@@ -1,0 +1,67 @@
+"""What a run was made with, and on what."""
+
+import datetime
+import functools
+import importlib.metadata
+import platform
+import uuid
+from pathlib import Path
+from typing import Any
+
+from harness import disk
+from harness.assets import git
+from harness.running.devices import nvidia_smi, usable_cores
+
+_PACKAGES = (
+    "torch", "structured-data-models", "tabarena", "bencheval", "autogluon.core", "pandas", "numpy",
+)  # fmt: skip
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def new_launch() -> dict[str, Any]:
+    now = datetime.datetime.now(datetime.UTC)
+    return {
+        "id": f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}",
+        "started": now.isoformat(timespec="seconds"),
+        "harness_commit": _commit(),
+        "harness_sha256": disk.code_sha256(_PACKAGE),
+        "versions": {"python": platform.python_version(), **{p: _version(p) for p in _PACKAGES}},
+    }
+
+
+@functools.cache
+def machine() -> dict[str, Any]:
+    drivers = nvidia_smi("--query-gpu=driver_version")
+    return {
+        "cpu": _cpu(),
+        "cores": len(usable_cores()),
+        "driver": drivers[0][0] if drivers else None,
+    }
+
+
+def _commit() -> str | None:
+    checkout = _PACKAGE.parent
+    if not (checkout / ".git").exists() or (commit := git.commit_of(checkout, "HEAD")) is None:
+        return None
+    changed = git.git(checkout, "status", "--porcelain", "--", "harness", "graphcache", "configs")
+    return f"{commit} with uncommitted changes" if changed else commit
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _cpu() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    if (name := fields.get("model name", "unknown")) != "unknown":
+        return name
+    if "vendor_id" in fields:
+        return (
+            f"{fields['vendor_id']} family {fields.get('cpu family')} model {fields.get('model')}"
+        )
+    return platform.processor() or platform.machine()

@@ -1,0 +1,140 @@
+"""Hands each dataset to Slurm as one job, through submitit."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import submitit
+
+from harness.config import Config
+from harness.dataset import Dataset
+from harness.engines.protocol import Setup
+from harness.errors import InputError, tell
+from harness.processes import child_environment, last_line
+from harness.running.devices import choose_devices, cpu_devices
+from harness.running.jobs import TimeVariants
+from harness.running.local import run_here
+from harness.running.progress import Progress
+from harness.store.records import Failure
+
+_POLL_S = 2.0
+_ATTEMPTS = 2
+
+
+@dataclass
+class DatasetJob(submitit.helpers.Checkpointable):
+    """Being checkpointable has submitit requeue it when pre-empted. It then starts afresh."""
+
+    job: TimeVariants
+    setups: list[Setup]
+    config: Config
+    launch_id: str
+
+    def __call__(self, dataset: Dataset) -> str | None:
+        """Returns the message of an input error, which ends the whole run."""
+        folder = self.job.folder
+        try:
+            with folder.writing_as_job():
+                superseded = folder.launches()[-1]["id"] != self.launch_id
+                if superseded or folder.result(dataset, folder.experiment()):
+                    return None
+                devices = (
+                    choose_devices([0], 1) if self.config.slurm.gpus_per_task else cpu_devices(1)
+                )
+                run_here("Timing", self.job, [dataset], devices, self.setups, folder, self.config)
+        except InputError as error:
+            return str(error)
+        return None
+
+
+def check_available() -> None:
+    if not shutil.which("sbatch") or not shutil.which("srun"):
+        raise InputError(
+            "launcher=slurm needs sbatch and srun on the path. Use launcher=local here."
+        )
+
+
+def run_on_slurm(work: DatasetJob, datasets: list[Dataset]) -> None:
+    by_length = sorted(datasets, key=lambda d: d.split_cost * len(d.splits), reverse=True)
+    with Progress("Timing on Slurm", datasets) as progress:
+        for _ in range(_ATTEMPTS):
+            if by_length:
+                by_length = _submit_and_wait(work, by_length, progress.advance)
+
+
+def _submit_and_wait(
+    work: DatasetJob, datasets: list[Dataset], advance: Callable[[Dataset, int], None]
+) -> list[Dataset]:
+    """Returns the datasets whose job itself died. A job retries its own workers."""
+    folder = work.job.folder
+    try:
+        jobs = _executor(work).map_array(work, datasets)
+    except submitit.core.utils.FailedJobError as error:
+        raise InputError(f"Slurm refused the jobs: {error} Check the slurm.* keys.") from None
+    tell(f"Submitted {len(jobs)} Slurm job(s), from {jobs[0].job_id}.")
+    waiting, lost = dict(zip(jobs, datasets, strict=True)), []
+    try:
+        while waiting:
+            time.sleep(_POLL_S)
+            for job in _ended(list(waiting)):
+                dataset = waiting.pop(job)
+                if folder.result(dataset, folder.experiment()):
+                    advance(dataset, len(dataset.splits))
+                elif not _ended_by_itself(job, dataset, work):
+                    lost.append(dataset)
+    finally:
+        for job in waiting:
+            job.cancel(check=False)
+    return lost
+
+
+def _ended(jobs: list[Any]) -> list[Any]:
+    """Asks squeue: submitit's own test needs accounting, and takes a requeued job for ended."""
+    ids = ",".join({job.job_id.partition("_")[0] for job in jobs})
+    ask = submitit.helpers.CommandFunction(["squeue", "-rho", "%i", "-j", ids], verbose=False)
+    try:
+        queued = set(ask().split())
+    except submitit.core.utils.FailedJobError as error:
+        if "Invalid job id" not in str(error):
+            return []  # The controller is busy or away.
+        queued = set()
+    return [job for job in jobs if job.job_id not in queued]
+
+
+def _ended_by_itself(job: Any, dataset: Dataset, work: DatasetJob) -> bool:
+    try:
+        refusal = job.result() if job.paths.result_pickle.exists() else False
+    except submitit.core.utils.UncompletedJobError:
+        refusal = False
+    if refusal:
+        raise InputError(refusal)
+    if refusal is None:
+        return True
+    folder, said = work.job.folder, job.stderr() or ""
+    log = f"logs/slurm-{job.job_id}.log"
+    (folder.path / "logs").mkdir(exist_ok=True)
+    (folder.path / log).write_text(f"{job.stdout() or ''}\n{said}")
+    message = f"Slurm job {job.job_id} ended with no result: {last_line(said)}"
+    folder.save_failure(Failure(dataset.name, "", message, log))
+    tell(f"{dataset.name}: {message}")
+    return False
+
+
+def _executor(work: DatasetJob) -> Any:
+    slurm = work.config.slurm
+    executor = submitit.SlurmExecutor(work.config.cache() / "slurm" / work.launch_id)
+    optional = {"partition": slurm.partition, "gpus_per_node": slurm.gpus_per_task}
+    executor.update_parameters(
+        job_name="harness",
+        time=slurm.timeout_min,
+        cpus_per_task=slurm.cpus_per_task,
+        mem=f"{slurm.mem_gb}G",
+        array_parallelism=slurm.max_parallel,
+        additional_parameters={"requeue": True, **slurm.sbatch},
+        setup=[f"export PYTHONPATH={shlex.quote(child_environment()['PYTHONPATH'])}"],
+        **{name: value for name, value in optional.items() if value},
+    )
+    return executor

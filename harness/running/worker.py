@@ -1,0 +1,87 @@
+"""A worker process: loads one engine, then does what its parent asks."""
+
+import faulthandler
+import importlib
+import os
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from harness.processes import end_with_parent
+
+
+def main() -> None:
+    end_with_parent()
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # Sent to a hung worker, so that its log says where.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's notice of pre-emption is for the job.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, map(int, sys.argv[2].split(",")))
+    connection = Connection(int(sys.argv[1]))
+    engine: Any = None
+    while True:
+        method, arguments = connection.recv()
+        try:
+            if method == "start":
+                engine, answer = _start(*arguments)
+            else:
+                answer = getattr(engine, method)(*arguments)
+        except Exception as error:
+            traceback.print_exc()
+            connection.send(_failure(error))
+            return  # After a CUDA error the context is of no further use.
+        connection.send(("ok", answer))
+
+
+def _failure(error: Exception) -> tuple[str, str]:
+    from harness.errors import InputError
+
+    if isinstance(error, InputError):
+        return "bad input", str(error)
+    return "failed", f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
+
+
+def _start(setup: Any, device: str) -> tuple[Any, dict[str, Any]]:
+    from harness.errors import InputError
+
+    module, _, name = setup.engine.rpartition(".")
+    proof = _prove_source(setup.source) if setup.source and setup.source.built else {}
+    try:
+        engine_class = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise InputError(f"{setup.engine} does not import: {error}. Install or mend it.") from error
+    engine = engine_class(setup, device)
+    if setup.source and not proof and setup.source.package.name in sys.modules:
+        proof = _prove_source(setup.source)
+    return engine, {**engine.describe(), **proof}
+
+
+def _prove_source(source: Any) -> dict[str, str]:
+    """Checks where the package really came from, and hashes the files that are there."""
+    from harness.disk import code_sha256
+    from harness.errors import InputError
+
+    try:
+        package = importlib.import_module(source.package.name)
+    except Exception as error:
+        raise InputError(
+            f"it does not import ({type(error).__name__}: {error}). "
+            "Mend the source, or install what it lacks into this environment."
+        ) from error
+    folder = Path(package.__file__ or "").parent.resolve()
+    found = code_sha256(folder)
+    if folder != source.package or found != source.code_sha256:
+        raise InputError(
+            f"the worker imported {folder} (content {found[:12]}) in place of {source.package} "
+            f"({source.code_sha256[:12]}). Remove whatever shadows or changes it."
+        )
+    print(f"Imported {folder}, content {found}")
+    return {"code_sha256": found}
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(1)

@@ -1,0 +1,172 @@
+"""Reads and writes a run folder. A dataset counts once its result file stands, and not before."""
+
+import contextlib
+import fcntl
+import io
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness import disk
+from harness.dataset import Dataset
+from harness.errors import InputError
+from harness.store.records import (
+    FORMAT_VERSION,
+    DatasetResult,
+    Experiment,
+    Failure,
+    Predictions,
+    Run,
+    prediction_key,
+)
+
+_OWN_FOLDERS = ("datasets", "predictions", "references", "failures", "launches", "plots")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.pool_file = path / "pool.csv"
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Holds the folder against other runs. The lock goes with the process, however it ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._locked(".lock", fcntl.LOCK_EX, "Another run is writing"):
+            with self._locked(".jobs.lock", fcntl.LOCK_EX, "Slurm jobs are still writing"):
+                for folder in (".", *_OWN_FOLDERS):
+                    for partial in (self.path / folder).glob(f".*{disk.PARTIAL_SUFFIX}"):
+                        partial.unlink()
+            yield
+
+    def writing_as_job(self) -> contextlib.AbstractContextManager[None]:
+        return self._locked(".jobs.lock", fcntl.LOCK_SH, "Another run is starting in")
+
+    def check_usable(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Choose a folder.")
+        visible = (entry for entry in self.path.glob("*") if not entry.name.startswith("."))
+        if not (self.path / "run.json").exists() and any(visible):
+            raise InputError(f"{self.path} holds other files and is no run folder. Choose another.")
+
+    def has_experiment(self) -> bool:
+        return any(disk.read_json(self.path / name) for name in ("run.json", "run.copy.json"))
+
+    def experiment(self) -> Experiment:
+        # No dataset can be read without it, so it is kept twice.
+        fields = disk.read_json(self.path / "run.json") or disk.read_json(
+            self.path / "run.copy.json"
+        )
+        if not isinstance(fields, dict) or "format_version" not in fields:
+            raise InputError(f"{self.path} is no run folder: it has no readable run.json.")
+        if fields["format_version"] != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format {fields['format_version']}, and this release reads "
+                f"{FORMAT_VERSION}. Upgrade the harness."
+            )
+        try:
+            return Experiment.from_json(fields)
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"{self.path / 'run.json'} is damaged ({error}). Restore it."
+            ) from None
+
+    def save_experiment(self, experiment: Experiment) -> None:
+        for name in ("run.json", "run.copy.json"):
+            disk.write_json(self.path / name, experiment.to_json())
+
+    def save_launch(self, launch: dict[str, Any]) -> None:
+        disk.write_json(self.path / "launches" / f"{launch['id']}.json", launch)
+
+    def launches(self) -> list[dict[str, Any]]:
+        return self._read_all("launches")
+
+    def save_result(self, result: DatasetResult, predictions: Predictions) -> None:
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, **predictions)
+        # An older result must never be paired with these predictions.
+        self.file("datasets", result.name).unlink(missing_ok=True)
+        disk.write_bytes(self.file("predictions", result.name), content.getvalue())
+        disk.write_json(self.file("datasets", result.name), asdict(result))
+
+    def result(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
+        """None unless it is whole, and of this very data."""
+        fields = disk.read_json(self.file("datasets", dataset.name))
+        try:
+            result = DatasetResult(**fields)
+        except TypeError:
+            return None
+        keys = {prediction_key(v, s.name) for v in experiment.variants for s in dataset.splits}
+        if result.fingerprint != dataset.fingerprint or len(result.rows) != len(keys):
+            return None
+        shared_without_predictions = not (self.path / "predictions").is_dir()
+        if shared_without_predictions or set(self.predictions(dataset.name) or ()) == keys:
+            return result
+        return None
+
+    def predictions(self, name: str) -> Predictions | None:
+        try:
+            with self.file("predictions", name).open("rb") as file, np.load(file) as archive:
+                return dict(archive)
+        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+            return None
+
+    def save_references(self, dataset: Dataset, rows: list[dict[str, Any]]) -> None:
+        saved = {"fingerprint": dataset.fingerprint, "rows": rows}
+        disk.write_json(self.file("references", dataset.name), saved)
+
+    def references(self, dataset: Dataset) -> list[dict[str, Any]] | None:
+        saved = disk.read_json(self.file("references", dataset.name)) or {}
+        return saved["rows"] if saved.get("fingerprint") == dataset.fingerprint else None
+
+    def save_failure(self, failure: Failure) -> None:
+        disk.write_json(self.path / "failures" / f"{time.time_ns()}.json", asdict(failure))
+
+    def load(self) -> Run:
+        experiment = self.experiment()
+        found = {d.name: self.result(d, experiment) for d in experiment.datasets}
+        run = Run(experiment, {name: r for name, r in found.items() if r}, self.predictions)
+        run.pool = self._pool(run)
+        run.failures = [Failure(**fields) for fields in self._read_all("failures")]
+        run.launches = self.launches()
+        for name in run.missing:
+            if self.file("datasets", name).exists():
+                run.warnings.append(f"The stored files of {name} are damaged; a resume reruns it.")
+        return run
+
+    def file(self, kind: str, dataset_name: str) -> Path:
+        suffix = ".npz" if kind == "predictions" else ".json"
+        return self.path / kind / f"{disk.slug(dataset_name)}{suffix}"
+
+    def _pool(self, run: Run) -> pd.DataFrame | None:
+        if run.experiment.pool == "references":
+            rows = [row for dataset in run.finished for row in self.references(dataset) or ()]
+            return pd.DataFrame(rows) if rows else None
+        return self.official_pool()
+
+    def official_pool(self) -> pd.DataFrame | None:
+        try:
+            pool = pd.read_csv(self.pool_file)
+            # TabArena numbers a dataset's splits through, three to a repeat.
+            return pool.assign(repeat=pool["fold"] // 3, fold=pool["fold"] % 3)
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def _read_all(self, kind: str) -> list[dict[str, Any]]:
+        return list(filter(None, map(disk.read_json, sorted((self.path / kind).glob("*.json")))))
+
+    @contextlib.contextmanager
+    def _locked(self, name: str, mode: int, holder: str) -> Iterator[None]:
+        with (self.path / name).open("a+") as file:
+            try:
+                fcntl.flock(file, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{holder} {self.path}. Wait, or choose another out=.") from None
+            yield

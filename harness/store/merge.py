@@ -1,0 +1,63 @@
+"""Joins run folders of one experiment. The parts are only read."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+
+from harness import disk
+from harness.errors import InputError, tell
+from harness.store.compatibility import differences, loaded_weights
+from harness.store.folder import RunFolder
+from harness.store.records import Run
+
+
+def merge(parts: list[RunFolder], out: Path) -> RunFolder:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already exists. Choose a new folder for the merged run.")
+    runs = [part.load() for part in parts]
+    _check_one_experiment(parts, runs)
+    datasets = {dataset.name: dataset for run in runs for dataset in run.experiment.datasets}
+    with disk.new_folder(out) as scratch:
+        merged = RunFolder(scratch)
+        merged.save_experiment(
+            dataclasses.replace(runs[0].experiment, datasets=[*datasets.values()])
+        )
+        for number, (part, run) in enumerate(zip(parts, runs, strict=True), 1):
+            _copy_part(part, run, merged, f"part{number}")
+    return RunFolder(out)
+
+
+def _check_one_experiment(parts: list[RunFolder], runs: list[Run]) -> None:
+    for (a, first), (b, second) in itertools.combinations(zip(parts, runs, strict=True), 2):
+        found = differences(first.experiment, second.experiment)
+        results = [*first.results.values(), *second.results.values()]
+        if not found and len(loaded_weights(results, first.experiment.baseline)) > 1:
+            found = ["weights: the workers loaded other values"]
+        if found:
+            raise InputError(f"{a.path} and {b.path} are not one experiment. {'; '.join(found)}.")
+    stored = {
+        (part.path / "predictions").is_dir()
+        for part, r in zip(parts, runs, strict=True)
+        if r.results
+    }
+    if len(stored) > 1:
+        raise InputError("Only some of these runs hold their predictions. Merge the whole folders.")
+
+
+def _copy_part(part: RunFolder, run: Run, merged: RunFolder, tag: str) -> None:
+    files = [part.pool_file, part.path / "config.yaml", *part.path.glob("launches/*.json")]
+    for name in run.results:
+        if merged.file("datasets", name).exists():
+            tell(f"{name} is also in {part.path}; the merged run takes the earlier part's.")
+        else:
+            files += [part.file(kind, name) for kind in ("predictions", "datasets")]
+        files.append(part.file("references", name))
+    for file in files:
+        target = merged.path / file.relative_to(part.path)
+        if file.exists() and not target.exists():
+            disk.copy_file(file, target)
+    for failure in run.failures:
+        log = failure.log and f"logs/{tag}-{Path(failure.log).name}"
+        if (source := part.path / "logs" / Path(failure.log).name).is_file():
+            disk.copy_file(source, merged.path / log)
+        merged.save_failure(dataclasses.replace(failure, log=log))

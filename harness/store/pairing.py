@@ -1,0 +1,73 @@
+"""Sets the variants of two finished runs against each other, for `harness diff`."""
+
+import dataclasses
+
+from harness.errors import InputError
+from harness.store.compatibility import loaded_weights, setting_differences
+from harness.store.folder import RunFolder
+from harness.store.records import DatasetResult, Predictions, Run, prediction_key
+
+_SIDES = ("A", "B")
+
+
+def pair_runs(folder_a: RunFolder, folder_b: RunFolder) -> list[Run]:
+    """A run for each variant name in both, or for the two baselines if they share none."""
+    a, b = folder_a.load(), folder_b.load()
+    for folder, run in ((folder_a, a), (folder_b, b)):
+        if run.missing:
+            raise InputError(f"{folder.path} lacks {', '.join(run.missing)}. Resume it first.")
+    found = setting_differences(a.experiment, b.experiment)
+    if only_one := sorted(a.results.keys() ^ b.results.keys()):
+        found.append(f"datasets: only one has {', '.join(only_one)}")
+    loaded = [loaded_weights(run.results.values(), run.experiment.baseline) for run in (a, b)]
+    if not found and a.experiment.weights["kind"] == "seeded" and loaded[0] != loaded[1]:
+        found.append("weights: the same seed gave other values")
+    if found:
+        raise InputError(f"These runs cannot be compared. {'; '.join(found)}.")
+    shared = [(name, name) for name in a.experiment.variants if name in b.experiment.variants]
+    return [
+        _paired((a, b), pair) for pair in shared or [(a.experiment.baseline, b.experiment.baseline)]
+    ]
+
+
+def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
+    arms = {f"{s}-{v}": (run, v) for s, run, v in zip(_SIDES, runs, variants, strict=True)}
+    first, second = runs
+    experiment = dataclasses.replace(
+        first.experiment,
+        variants={arm: run.experiment.variants[v] for arm, (run, v) in arms.items()},
+        gates=second.experiment.gates,
+    )
+    splits = {dataset.name: dataset.splits for dataset in experiment.datasets}
+
+    def result(name: str) -> DatasetResult:
+        paired = dataclasses.replace(first.results[name], rows=[], workers={}, graphs={}, wall_s=0)
+        paired.warnings = paired.warnings + second.results[name].warnings
+        for arm, (run, variant) in arms.items():
+            own = run.results[name]
+            paired.rows += [
+                {**row, "variant": arm} for row in own.rows if row["variant"] == variant
+            ]
+            paired.workers[arm] = {**own.workers[variant], "machine": own.machine}
+            paired.graphs[arm] = own.graphs[variant]
+        return paired
+
+    def predictions(name: str) -> Predictions | None:
+        found = {}
+        for arm, (run, variant) in arms.items():
+            if (stored := run.predictions(name)) is None:
+                return None
+            for split in splits[name]:
+                found[prediction_key(arm, split.name)] = stored[prediction_key(variant, split.name)]
+        return found
+
+    return Run(
+        experiment,
+        {name: result(name) for name in splits},
+        predictions,
+        pool=first.pool if first.pool is not None else second.pool,
+        launches=first.launches + second.launches,
+        warnings=[
+            "The two runs did not take turns, so the intervals leave out drift between them."
+        ],
+    )

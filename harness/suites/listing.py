@@ -1,0 +1,29 @@
+"""What a suite provides: a `listings(config)` function that returns these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+Folds = dict[tuple[int, int], tuple[np.ndarray, np.ndarray]]
+"""Training and test rows by repeat and fold."""
+
+
+@dataclass
+class Table:
+    features: pd.DataFrame
+    target: pd.Series
+    problem_type: str | None
+    """None has it inferred."""
+    folds: Folds | None = None
+    """None has seeded repeated 3-fold splits made."""
+
+
+@dataclass
+class Listing:
+    name: str
+    load: Callable[[], Table]
+    splits: int | None = None
+    """Where that is known without loading."""
+    openml_task: int | None = None

@@ -8,6 +8,7 @@ from graphcache.history import LayoutStats, Ledger, Outlook, State, Timing
 TIMED_CALLS = 2
 # Two layouts that differ by one row differ in time by noise alone.
 _SAME_TIME = 0.98
+_MOSTLY = 0.85
 # Guesses for a cache's first capture, as shares of the eager work that it replaces.
 _FIRST_COST_RATIO = 1.3
 _FIRST_SAVING_RATIO = 0.75
@@ -45,6 +46,12 @@ class Trial:
         if saved <= taken:
             return Decision(State.DROPPED, reason)
         return Decision(State.KEPT if len(layout.replay_ms) >= TIMED_CALLS else State.TRIAL, reason)
+
+    def judge_recording(self, layout: LayoutStats, waited_ms: float) -> str | None:
+        """Why not to capture after all: host reads hide compute from an eager call's timing."""
+        if layout.fastest is not None and waited_ms > _MOSTLY * layout.fastest.device_ms:
+            return "compute-bound: its host reads mostly wait for the device"
+        return None
 
     def hold_pieces(self, timing: Timing | None) -> str | None:
         """Why caches nested in a call that was timed so should not capture."""
@@ -103,11 +110,6 @@ def is_compute_bound(timing: Timing, guarded: bool) -> bool:
         # Host reads stop the two from overlapping, so some backlog still leaves much to save.
         return timing.backlog_ms > 2 * min(timing.own_ms, timing.host_ms)
     return timing.backlog_ms > min(0.1 * timing.host_ms, 5.0)
-
-
-def mostly_waits(waited_ms: float, timing: Timing) -> bool:
-    """Whether a recording shows compute that host reads had hidden from `is_compute_bound`."""
-    return waited_ms > 0.85 * timing.device_ms
 
 
 def _guesses_lose(layout: LayoutStats) -> bool:

@@ -12,7 +12,7 @@ from graphcache.graph import Graph, PlainGraph
 from graphcache.guarded import GuardedGraph
 from graphcache.history import LayoutStats, Outlook, State
 from graphcache.nesting import Enclosure
-from graphcache.policy import TIMED_CALLS, Trial, mostly_waits
+from graphcache.policy import TIMED_CALLS, Trial
 from graphcache.recorder import Recorder
 from graphcache.settings import global_random_state
 from graphcache.weights import Weights
@@ -131,10 +131,9 @@ class Server:
         timing = entry.stats.fastest
         own_ms = _ms_since(started) - recorder.pieces_ms - recorder.waited_ms
         extra_ms = max(own_ms - (timing.own_ms if timing else 0.0), 0.0)
-        if timing is not None and mostly_waits(recorder.waited_ms, timing):
-            recorder.decline("compute-bound: its host reads mostly wait for the device")
-        if recorder.refusal is not None:
-            entry.close(State.DECLINED, recorder.refusal)
+        refusal = recorder.refusal or self._policy.judge_recording(entry.stats, recorder.waited_ms)
+        if refusal is not None:
+            entry.close(State.DECLINED, refusal)
             self._charge(entry, extra_ms)
         else:
             recording = (recorder.tape, call, result, recorder.checks)

@@ -34,7 +34,11 @@ class Graphs:
             if search is not None:
                 self.caches["power search"] = search
             self.caches[WHOLE_CALL] = GraphCache(
-                self._predict_blocks, guarded=True, modules=list(models.values()), backend=backend
+                self._predict_blocks,
+                guarded=True,
+                policy=policy,
+                modules=list(models.values()),
+                backend=backend,
             )
 
     def predict(self, task: str, *tables: Any, **options: Any) -> tuple[Tensor, tuple[str, ...]]:

@@ -1,0 +1,86 @@
+"""The cache's course of decisions, on a clock that the test drives."""
+
+import gc
+
+import pytest
+import torch
+
+from graphcache import GraphCache, Payback, State
+from graphcache.host import HostBackend
+
+
+class Timed:
+    """A function whose eager calls and replays take as long as the test says."""
+
+    def __init__(self, replay_share, **options):
+        gc.collect()  # Earlier tests' graphs would count towards the bound.
+        self.now, self.replay_share = 0.0, replay_share
+        self.backend = HostBackend(lambda: self.now, memory_bytes=100_000)
+        self.cache = GraphCache(self.function, backend=self.backend, **options)
+
+    def function(self, x):
+        self.now += len(x) * (self.replay_share if self.backend.in_graph else 1) / 1000
+        return x + 1
+
+    def states(self, rows, calls):
+        found = []
+        for _ in range(calls):
+            assert self.cache(torch.zeros(rows)).eq(1).all()
+            found.append(self.cache.stats()[-1].state)
+        return found
+
+
+def test_two_eager_calls_a_capture_two_timed_replays_then_the_verdict():
+    timed = Timed(replay_share=0.25)
+    assert timed.states(100, 6) == ["watching"] * 2 + ["trial"] * 3 + ["kept"]
+    (stats,) = timed.cache.stats()
+    assert (stats.calls, stats.replays, stats.pool_bytes) == (6, 4, 400)
+    assert stats.eager_ms == pytest.approx([100, 100])
+    assert stats.replay_ms[:2] == pytest.approx([25, 25])
+    assert stats.reason == "saves 75.0% of the time for 0.4% of the memory"
+
+
+def test_after_a_drop_only_quicker_layouts_are_captured():
+    timed = Timed(replay_share=1)
+    assert timed.states(100, 5)[-1] is State.DROPPED
+    assert timed.cache.held_bytes == 0
+    assert timed.states(200, 3)[-1] is State.DECLINED
+    assert timed.states(50, 3)[-1] is State.TRIAL
+
+
+def test_total_memory_is_bounded():
+    timed = Timed(replay_share=0.1, max_memory_share=0.1)
+    for rows in range(900, 910):
+        timed.states(rows, 3)
+        assert 0 < timed.cache.held_bytes <= 10_000
+    assert timed.states(3000, 3)[-1] is State.DROPPED
+    assert timed.cache.held_bytes > 0
+    timed.cache.clear()
+    assert (timed.cache.held_bytes, timed.cache.stats()) == (0, [])
+
+
+def test_ever_new_shapes_leave_the_bookkeeping_bounded_and_the_graphs_alone():
+    timed = Timed(replay_share=0.1)
+    timed.states(1, 6)
+    for rows in range(2, 600):
+        timed.cache(torch.zeros(rows))
+    assert len(timed.cache.stats()) == 256
+    assert timed.states(1, 1) == [State.KEPT]
+
+
+@pytest.mark.parametrize(("calls", "graphs"), [(4, 0), (30, 1)])
+def test_a_hint_decides_whether_a_capture_pays(calls, graphs):
+    timed = Timed(replay_share=0.1, policy=Payback())
+    timed.cache.expect(calls)
+    timed.states(100, 4)
+    assert timed.backend.graphs_captured == graphs
+
+
+def test_a_nested_cache_inherits_the_hint():
+    timed = Timed(replay_share=0.1, policy=Payback())
+    outer = GraphCache(lambda x, tag: timed.cache(x), guarded=True, backend=timed.backend)
+    outer.expect(30)
+    for tag in range(6):  # The outer layout never repeats.
+        outer(torch.zeros(100), tag)
+    assert {stats.state for stats in outer.stats()} == {State.WATCHING}
+    assert timed.cache.stats()[0].state is State.KEPT

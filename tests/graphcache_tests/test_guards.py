@@ -1,0 +1,296 @@
+"""Guarded replay against eager, on equal shapes with other content."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from graphcache import State, opaque
+from graphcache.guarded import GuardedGraph
+from graphcache.host import HostBackend
+
+from .support import assert_same_bits, cached, captured, guarded, network
+
+
+def assign_through_mask(x):
+    out = x.clone()
+    out[x > 0] = -x[x > 0]
+    return out
+
+
+def fill_through_mask(x):
+    out = x.clone()
+    out[x[:, 0] > 0] = 7.0
+    return out
+
+
+def write_through_a_view(x):
+    out = torch.zeros(5, 3, device=x.device)
+    row = out[1]
+    out[:4] = x
+    row.mul_(2)
+    return out if out[1, 0] > 0 else -out
+
+
+def change_a_constant(x):
+    total = torch.tensor([1.0, 2.0, 3.0], device=x.device)
+    total += x[0]
+    return total
+
+
+def size_a_table_by_a_read(x):
+    codes = x.nan_to_num(0, 9, 9).abs().long().flatten()
+    return torch.arange(int(codes.max()) + 1, device=x.device)[codes]
+
+
+def scatter_into_a_sized_table(x):
+    codes = x.nan_to_num(0, 9, 9).abs().long().flatten()
+    counts = torch.zeros(codes.max().item() + 1, dtype=torch.long, device=x.device)
+    return counts.scatter_add_(0, codes, torch.ones_like(codes))
+
+
+def keep_varying_columns(x):
+    varies = (x != x[:1]).any(0).tolist()
+    return x[:, [i for i, keep in enumerate(varies) if keep] or [0]], varies
+
+
+STEPS = {
+    "item": lambda x: x * x[0, 0].item(),
+    "branch": lambda x: x.sin() if x.isnan().any() else x.cos(),
+    "equal": lambda x: x + torch.equal(x[0], x[1]),
+    "allclose": lambda x: x + torch.allclose(x[0], x[1], atol=1.5, equal_nan=True),
+    "nonzero": lambda x: (x > 0).nonzero(),
+    "count alone": lambda x: len((x > 0).nonzero()),
+    "mask": lambda x: x[x > 0],
+    "mask of columns": lambda x: x[:, x[0] > 0],
+    "slice by a tensor": lambda x: x[: (x[:, 0] > 0).sum()],
+    "tensor of tensors": lambda x: torch.tensor([x[0, 0], x[1, 1]], device=x.device),
+    "through the host": lambda x: (x[0].cpu() * 2).to(x.device) + x.cpu()[0, 0].item(),
+    "sign of zero": lambda x: x + math.copysign(1, x[0, 0].item()),
+    **{
+        function.__name__: function
+        for function in (
+            assign_through_mask, fill_through_mask, write_through_a_view, change_a_constant,
+            size_a_table_by_a_read, scatter_into_a_sized_table, keep_varying_columns,
+        )
+    },
+}  # fmt: skip
+VALUES = st.sampled_from([0.0, -0.0, 1.0, 1.0, -1.0, 2.0, 5.0, math.nan, math.inf, -math.inf])
+TABLES = st.lists(VALUES, min_size=12, max_size=12)
+EDITS = st.lists(st.dictionaries(st.integers(0, 11), VALUES, max_size=4), min_size=1, max_size=4)
+
+
+def check_against_eager(device, name, cells, edits):
+    def table(edit):
+        values = [edit.get(i, cell) for i, cell in enumerate(cells)]
+        return torch.tensor(values, device=device).view(4, 3)
+
+    cache = guarded(STEPS[name], device)
+    stats = captured(cache, table({}))
+    assert (stats.state, stats.replays) in ((State.KEPT, 1), (State.TRIAL, 1)), stats.reason
+    for edit in edits:
+        assert_same_bits(cache(table(edit)), STEPS[name](table(edit)))
+    cache.clear()
+
+
+@pytest.mark.parametrize("name", STEPS)
+@settings(max_examples=20)
+@given(cells=TABLES, edits=EDITS)
+def test_a_replay_always_equals_eager(device, name, cells, edits):
+    check_against_eager(device, name, cells, edits)
+
+
+@pytest.mark.parametrize("name", sorted(STEPS.keys() - {"fill_through_mask", "change_a_constant"}))
+def test_that_check_fails_when_guards_are_ignored(device, name, monkeypatch):
+    monkeypatch.setattr(GuardedGraph, "_guards_hold", lambda self: True)
+    edits = [{0: -1.0}, {0: math.nan, 3: -1.0}, {1: 5.0, 4: 2.0}]
+    with pytest.raises(AssertionError):
+        check_against_eager(device, name, [1.0] * 12, edits)
+
+
+def test_other_content_on_the_same_path_is_replayed(device):
+    cache = guarded(assign_through_mask, device)
+    captured(cache, torch.tensor([1.0, -1.0, 2.0], device=device))
+    assert cache(torch.tensor([-5.0, 3.0, 4.0], device=device)).tolist() == [-5, -3, -4]
+    assert cache(torch.tensor([-5.0, -3.0, 4.0], device=device)).tolist() == [-5, -3, -4]
+    (stats,) = cache.stats()
+    assert (stats.replays, stats.guard_failures) == (2, 1)
+
+
+def look_up(table, codes):
+    return torch.nn.functional.embedding(codes, table)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [look_up, opaque(look_up), lambda t, c: torch.nn.functional.nll_loss(t.T.expand(3, -1), c)],
+)
+def test_a_wrong_guess_cannot_index_out_of_bounds(device, step, monkeypatch):
+    def function(codes):
+        return step(torch.ones(int(codes.max()) + 1, 1, device=device), codes)
+
+    cache = guarded(function, device)
+    captured(cache, torch.tensor([0, 1, 2], device=device))
+    reached_the_flag, read = [], GuardedGraph._guards_hold
+    monkeypatch.setattr(
+        GuardedGraph, "_guards_hold", lambda g: reached_the_flag.append(1) or read(g)
+    )
+    wild = torch.tensor([0, 1, 10**6], device=device)
+    assert_same_bits(cache(wild), function(wild))
+    assert (reached_the_flag, cache.stats()[0].guard_failures) == ([1], 1)
+
+
+def test_seeded_draws_follow_the_generator_and_leave_it_where_eager_would(device):
+    def function(x, generator):
+        signs = torch.empty_like(x).bernoulli_(0.5, generator=generator)
+        return x[torch.randperm(len(x), generator=generator, device=device)] * signs.mul_(2).sub_(1)
+
+    cache = guarded(function, device)
+    for seed in (0, 0, 0, 1, 0, 1, 1):
+        x = torch.randn(16, device=device)
+        ours, theirs = (torch.Generator(device).manual_seed(seed) for _ in range(2))
+        assert_same_bits(cache(x, ours), function(x, theirs))
+        assert_same_bits(ours.get_state(), theirs.get_state())
+    assert [stats.replays for stats in cache.stats()] == [2, 1]
+
+
+def test_weights_are_read_on_every_replay(device):
+    module, x = network(device), torch.randn(2, 8, 64, device=device).transpose(0, 1)
+
+    def function(x):
+        with torch.autocast(device, torch.bfloat16):
+            return module(x) * (2 if module[0].bias.sum() > 100 else 1)
+
+    cache = guarded(function, device, modules=[module])
+    captured(cache, x)
+    for change in (
+        lambda: module[0].weight.mul_(2),
+        lambda: module[0].bias.add_(9),
+        module.half,
+        module.float,
+    ):
+        change()
+        if module[0].bias.dtype is torch.float32:
+            assert_same_bits(cache(x), function(x))
+    assert (cache.stats()[0].replays, cache.stats()[0].guard_failures) == (2, 1)
+
+
+STRAY = {}
+
+
+def native_kernel(x, make):
+    """Writes where neither the dispatcher nor a replaced method can see it."""
+    out = make(x)
+    with torch._C._DisableTorchDispatch():
+        out.copy_(x * 3)
+    return out + 1
+
+
+def swallow_an_error(x):
+    try:
+        return x.view(5)
+    except RuntimeError:
+        return x
+
+
+def swap_data(x):
+    y = x + 1
+    y.data = x * 2
+    return y + 1
+
+
+REFUSALS = {
+    "unique": (lambda x: x.unique(), "depends on the data"),
+    "masked_select": (lambda x: x.masked_select(x > 0), "depends on the data"),
+    "where": (lambda x: x + len(torch.where(x > 0)[0]), "depends on the data"),
+    "repeats": (lambda x: x.repeat_interleave((x > 0).long()), "depends on the data"),
+    "numpy": (lambda x: x * float(x.cpu().numpy().sum()), "NumPy or Arrow"),
+    "asarray": (lambda x: x * float(np.asarray(x.cpu()).sum()), "NumPy or Arrow"),
+    "dlpack": (lambda x: x * float(np.from_dlpack(x.cpu()).sum()), "NumPy or Arrow"),
+    "pointer": (lambda x: x + x.data_ptr() % 2, "bypasses the dispatcher"),
+    "kernel on empty": (lambda x: native_kernel(x, torch.empty_like), "bypasses the dispatcher"),
+    "kernel on zeros": (lambda x: native_kernel(x, torch.zeros_like), "bypasses the dispatcher"),
+    "global": (lambda x: x + STRAY["tensor"], "unknown origin"),
+    "from_numpy": (lambda x: x + torch.from_numpy(STRAY["array"]).to(x.device), "unknown origin"),
+    "own generator": (
+        lambda x: x + 0 * torch.rand(4, generator=torch.Generator()).to(x),
+        "unseeded",
+    ),
+    "reseeded": (lambda x: (torch.manual_seed(0), x + torch.rand_like(x))[1], "unseeded"),
+    "caught error": (swallow_an_error, "an operator raised"),
+    "swapped data": (swap_data, "resized or replaced"),
+    "as_strided": (lambda x: x.as_strided((2,), (1,), 0) + 1, "as_strided"),
+    "object": (lambda x: {x.sum().item()}, "type set"),
+    "opaque writer": (
+        lambda x: opaque(lambda y: y.add_(1) * 2)(y := x + 1) + y,
+        "writes to its inputs",
+    ),
+    "opaque view": (lambda x: opaque(lambda y: y[1:])(x + 1), "share memory"),
+}
+
+
+@pytest.mark.parametrize(("function", "reason"), REFUSALS.values(), ids=REFUSALS)
+def test_what_cannot_be_recorded_is_declined_and_still_right(device, function, reason):
+    cache = guarded(function, device)
+    for call in range(4):
+        x = torch.arange(4.0, device=device) - call
+        STRAY.update(tensor=x * 2, array=np.full(4, call, np.float32))
+        torch.manual_seed(0), torch.rand_like(x)
+        assert_same_bits(cache(x), function(x))
+    (stats,) = cache.stats()
+    assert stats.state is State.DECLINED
+    assert reason in stats.reason
+    assert "tolist" not in vars(torch.Tensor)
+
+
+def test_a_draw_that_depends_on_the_data_is_declined(device):
+    cache = guarded(lambda p, generator: torch.bernoulli(p, generator=generator), device)
+    for _ in range(3):
+        cache(torch.rand(8, device=device), torch.Generator(device).manual_seed(0))
+    assert "depends on the data" in cache.stats()[0].reason
+
+
+def test_an_opaque_module_with_unwatched_weights_is_declined(device):
+    step = opaque(network(device).forward)
+    stats = captured(guarded(lambda x: step(x), device), torch.ones(2, 64, device=device))
+    assert "add it to modules=" in stats.reason
+
+
+def test_an_error_while_recording_reaches_the_caller_and_the_cache_goes_on(device):
+    def function(x):
+        if x.sum() < 0:
+            raise ValueError("negative")
+        return x + 1
+
+    cache, x = guarded(function, device), torch.ones(2, device=device)
+    cache(x)
+    with pytest.raises(ValueError, match="negative"):
+        cache(-x)
+    assert cache(x).tolist() == [2, 2]
+
+
+def test_guards_and_opaque_steps_make_one_graph():
+    backend = HostBackend()
+    step = opaque(lambda x: native_kernel(x, torch.empty_like))
+    cache = guarded(lambda x: step(x[x > 0]) * x.max().item(), "cpu", backend=backend)
+    assert captured(cache, torch.tensor([1.0, -1.0])).replays == 1
+    assert backend.graphs_captured == 1
+
+
+def test_a_nested_cache_keeps_one_graph_for_all_outer_layouts_and_failed_guesses(device):
+    module, reference = network(device), network(device)
+    piece = cached(module, device)
+
+    def function(x, module):
+        return module(x[:8] * x.max().item()).sum(0)
+
+    outer = guarded(lambda x: function(x, module), device, modules=[module])
+    for rows, top in [(9, 5), (10, 5)] * 3 + [(9, 6)]:
+        x = torch.rand(rows, 64, device=device)
+        x[0, 0] = top
+        assert_same_bits(outer(x), function(x, reference))
+    assert [(stats.replays, stats.guard_failures) for stats in outer.stats()] == [(1, 0), (1, 1)]
+    assert [stats.replays for stats in piece.stats()] == [7]

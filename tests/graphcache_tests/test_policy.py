@@ -1,0 +1,114 @@
+import pytest
+
+from graphcache import LayoutStats, Payback, State, Trial
+from graphcache.history import Ledger, Outlook, Timing
+
+DEVICE = 1000
+NO_HINT = Outlook(DEVICE, 100)
+
+
+def layout(*eager_ms, host_ms=None, **fields):
+    stats = LayoutStats("test", calls=len(eager_ms), hinted_calls=len(eager_ms), **fields)
+    for time in eager_ms:
+        stats.add_eager(Timing(time, host_ms or time))
+    return stats
+
+
+def hint(left, seen):
+    return Outlook(DEVICE, 100, left, seen)
+
+
+def test_trial_captures_after_two_timed_calls():
+    assert Trial().consider(layout(10), Ledger(), NO_HINT).state is State.WATCHING
+    assert Trial().consider(layout(10, 10), Ledger(), NO_HINT).state is State.TRIAL
+
+
+@pytest.mark.parametrize(
+    ("replay_ms", "pool_bytes", "state"),
+    [
+        ([], 100, State.TRIAL),
+        ([80], 100, State.TRIAL),
+        ([80, 89], 100, State.KEPT),
+        ([80, 91], 100, State.DROPPED),
+        ([91], 100, State.DROPPED),
+        ([80, 80], 210, State.DROPPED),
+        ([100, 100], 0, State.DROPPED),
+    ],
+)
+def test_each_replay_must_save_more_of_the_fastest_call_than_it_takes(replay_ms, pool_bytes, state):
+    stats = layout(400, 100, replay_ms=replay_ms, pool_bytes=pool_bytes)
+    assert Trial().judge(stats, DEVICE).state is state
+
+
+@pytest.mark.parametrize(
+    ("eager_ms", "state"),
+    [(60, State.DECLINED), (50, State.DECLINED), (49.7, State.DECLINED), (48, State.TRIAL)],
+)
+def test_a_drop_rules_out_layouts_that_take_as_long(eager_ms, state):
+    ledger = Ledger(dropped_eager_ms=50)
+    assert Trial().consider(layout(eager_ms, 500), ledger, NO_HINT).state is state
+
+
+def test_failing_guards_drop_a_graph_once_they_cost_more_than_it_saves():
+    def judged(failures, replays):
+        stats = layout(100, replay_ms=[25, 25], guard_failures=failures, replays=replays)
+        return Trial().judge(stats, DEVICE).state
+
+    assert judged(6, 2) is State.KEPT
+    assert judged(7, 2) is State.DROPPED
+    assert Trial().judge(layout(100, guard_failures=2), DEVICE).state is State.DROPPED
+
+
+def test_payback_weighs_the_calls_to_come():
+    stats = layout(100, guarded=True)
+    assert Payback().consider(stats, Ledger(), hint(4, 1)).state is State.TRIAL
+    assert Payback().consider(stats, Ledger(), hint(1, 1)).state is State.WATCHING
+
+
+def test_payback_expects_little_of_a_layout_that_seldom_repeats():
+    assert (
+        Payback().consider(layout(100, guarded=True), Ledger(), hint(10, 15)).state
+        is State.WATCHING
+    )
+
+
+def test_payback_uses_measured_cost_and_saving():
+    stats = layout(100, 100)
+    assert Payback().consider(stats, Ledger(), hint(4, 2)).state is State.TRIAL
+    assert Payback().consider(stats, Ledger(cost_ratio=5), hint(4, 2)).state is State.WATCHING
+    assert Payback().consider(stats, Ledger(saving_ratio=0.1), hint(4, 2)).state is State.WATCHING
+
+
+def test_without_a_hint_the_loss_is_bounded_even_if_no_graph_is_ever_used():
+    ledger, captures = Ledger(), 0
+    for _ in range(200):
+        ledger.eager_ms += 300
+        if Payback().consider(layout(100, 100), ledger, NO_HINT).state is State.TRIAL:
+            ledger.lost_ms += 130
+            captures += 1
+        assert ledger.lost_ms <= 0.1 * ledger.eager_ms
+    assert captures > 10
+
+
+def test_a_compute_bound_call_is_never_captured():
+    state, reason = Payback().consider(layout(900, 900, host_ms=40), Ledger(), hint(99, 2))
+    assert (state, "compute-bound" in reason) == (State.DECLINED, True)
+
+
+def test_a_compute_bound_piece_holds_back_the_whole_call_and_the_other_pieces():
+    timing = Timing(1200, 1200, pieces_ms=1100, pieces_backlog_ms=1000)
+    stats = layout(guarded=True)
+    stats.add_eager(timing)
+    assert "compute-bound" in Payback().consider(stats, Ledger(), hint(8, 1)).reason
+    assert "compute-bound" in Payback().hold_pieces(timing)
+    assert Payback().hold_pieces(Timing(200, 200, pieces_ms=70, pieces_backlog_ms=5)) is None
+
+
+def test_a_call_too_large_for_the_memory_bound_is_never_captured():
+    stats = layout(100, 100, eager_bytes=101)
+    assert Payback().consider(stats, Ledger(), hint(99, 2)).state is State.DECLINED
+
+
+def test_a_recording_that_mostly_waits_is_not_captured():
+    assert "compute-bound" in Payback().judge_recording(layout(100), waited_ms=95)
+    assert Payback().judge_recording(layout(100), waited_ms=20) is None

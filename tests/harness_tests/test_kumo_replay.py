@@ -1,0 +1,173 @@
+"""The real recipe under guarded replay, on folds of equal shape made to differ."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+import sdm.models.kumo.tabular.model as kumo_source
+import sdm.processing.numerical.power as power
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from graphcache.guarded import GuardedGraph
+from harness.assets.weights import Weights
+from harness.config import Model
+from harness.engines import graphs
+from harness.upstream import kumo
+from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
+
+ROWS, TRAIN = 48, 36
+STYPES = {"a": "numerical", "b": "numerical", "c": "numerical", "level": "categorical"}
+
+
+class Bench:
+    def __init__(self, device):
+        self.device = torch.device(device, 0) if device == "cuda" else torch.device(device)
+        self.plain, self.wrapped = (
+            {
+                task: kumo.build(task, Model(), Weights("seeded", 0), self.device)
+                for task in ("classification", "regression")
+            }
+            for _ in range(2)
+        )
+        self.search = power._optimize_lambdas
+        self.eager = graphs.Graphs("none", self.plain)
+        self.full = graphs.Graphs("full", self.wrapped, backend_for(device))
+        self.whole = self.full.caches[graphs.WHOLE_CALL]
+
+    def predict(self, variant, frame, task, seed=0):
+        stype = "numerical" if task == "regression" else "categorical"
+        tables = (
+            kumo.to_table(frame[:TRAIN], STYPES, self.device),
+            kumo.to_table(frame[:TRAIN], {"y": stype}, self.device),
+            kumo.to_table(frame[TRAIN:], STYPES, self.device),
+        )
+        generator = torch.Generator(self.device).manual_seed(seed)
+        on_gpu = self.device.type == "cuda"
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.float16, on_gpu):
+            return variant.predict(
+                task, *tables, num_estimators=4, estimator_batch_size=4, generator=generator
+            )
+
+    def check(self, frame, task="classification", seed=0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(power, "_optimize_lambdas", self.search)
+            expected = self.predict(self.eager, frame, task, seed)
+        before = self.counts()
+        assert_same_bits(self.predict(self.full, frame, task, seed), expected)
+        return " ".join(self.counts() - before)
+
+    def counts(self):
+        return sum(
+            (
+                Counter(
+                    {"capture": s.capture_ms, "replay": s.replays, "guard failed": s.guard_failures}
+                )
+                for s in self.whole.stats()
+            ),
+            Counter(),
+        )
+
+    def record(self, classes=3, task="classification"):
+        self.full.clear()
+        events = [self.check(table(seed, classes), task) for seed in range(3)]
+        assert events[1:] == ["capture", "replay"], self.full.decisions()
+
+
+@pytest.fixture(scope="module")
+def bench(device):
+    with pytest.MonkeyPatch.context() as patch:
+        # The recipe is under test, so a network of one layer will do.
+        thin = {**kumo_source.MODEL_KWARGS["small"], "num_embedding_layers": 1, "num_icl_layers": 1}
+        patch.setitem(kumo_source.MODEL_KWARGS, "small", {**thin, "num_inducing_points": 8})
+        patch.setattr(power, "_optimize_lambdas", power._optimize_lambdas)
+        patch.setattr(graphs, "Payback", Always)
+        yield Bench(device)
+
+
+def table(seed, classes=3):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(ROWS, 3)), columns=["a", "b", "c"])
+    frame["level"] = pd.Categorical(np.resize(random.permutation(3), ROWS), range(4))
+    frame["y"] = pd.Categorical(np.resize(random.permutation(classes), ROWS), range(classes))
+    return frame
+
+
+def setting(rows, column, value):
+    def edit(frame):
+        frame.loc[rows, column] = value
+
+    return edit
+
+
+EDITS = {
+    "a constant column": (setting(slice(TRAIN - 1), "b", 1.0), "guard failed"),
+    "a column of NaN": (setting(slice(None), "c", np.nan), "guard failed"),
+    "a missing category": (lambda f: setting(f.level == 1, "level", 0)(f), "guard failed"),
+    "a new category": (setting(3, "level", 3), "guard failed"),
+    "a missing class": (lambda f: setting(f.y == 1, "y", 0)(f), "guard failed"),
+    "an unseen category": (setting(ROWS - 1, "level", 3), "replay"),
+    "new NaNs": (setting([1, ROWS - 2], ["a", "level"], np.nan), "replay"),
+    "new infinities": (setting([2, ROWS - 3], "a", [np.inf, -np.inf]), "replay"),
+}
+
+
+def edited(seed, *names):
+    frame = table(seed)
+    for name in names:
+        EDITS[name][0](frame)
+    return frame
+
+
+def test_each_difference_between_folds(bench):
+    bench.record()
+    assert {name: bench.check(edited(9, name)) for name in EDITS} == {
+        name: event for name, (_, event) in EDITS.items()
+    }
+
+
+def test_any_mixture_of_differences(bench):
+    bench.record()
+
+    @settings(max_examples=12)
+    @given(st.integers(0, 999), st.lists(st.sampled_from(list(EDITS)), max_size=3))
+    def check(seed, names):
+        bench.check(edited(seed, *names))
+
+    check()
+
+
+@pytest.mark.parametrize("name", ["a constant column", "a missing class"])
+def test_ignoring_the_guards_gives_wrong_predictions(bench, name, monkeypatch):
+    bench.record()
+    monkeypatch.setattr(GuardedGraph, "_guards_hold", lambda self: True)
+    with pytest.raises(AssertionError):
+        bench.check(edited(9, name))
+
+
+def test_more_than_ten_classes_and_another_seed(bench):
+    bench.record(classes=12)
+    bench.check(table(5, 12), seed=1)
+    assert [stats.calls for stats in bench.whole.stats()] == [3, 1]
+
+
+def test_regression_and_changed_weights(bench):
+    bench.record(task="regression")
+    before, _ = bench.predict(bench.eager, table(0), "regression")
+    for models in (bench.plain, bench.wrapped):
+        for parameter in models["regression"].parameters():
+            parameter.detach().mul_(1.1)
+    assert bench.check(table(0), "regression") == "replay"
+    assert not before.equal(bench.predict(bench.full, table(0), "regression")[0])
+    for models in (bench.plain, bench.wrapped):
+        models["regression"].half().float()
+    bench.check(table(0), "regression")
+    assert bench.whole.stats()[0].state == "dropped"
+
+
+def test_seeded_weights_give_predictions_that_depend_on_the_input(bench):
+    first, second = (bench.predict(bench.eager, table(s), "classification")[0] for s in (0, 1))
+    assert len(first.unique(dim=0)) == ROWS - TRAIN
+    assert not first.equal(second)

@@ -1,9 +1,10 @@
 """What a cache needs of a device. `cuda.py` is the real one; `host.py` stands in for tests."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
 
 class Stopwatch(Protocol):
@@ -13,12 +14,17 @@ class Stopwatch(Protocol):
 
     def stop(self) -> None: ...
 
+    def wait(self) -> None: ...
+
     def device_ms(self) -> float | None:
         """Never waits: None until the device has passed the stop."""
 
 
 class Pool(Protocol):
     """Graphs that share memory, and so must replay in the order of their capture."""
+
+    def keep(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Exact copies in the pool's own memory."""
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]: ...
 

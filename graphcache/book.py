@@ -68,6 +68,15 @@ class Book:
         if self._pending:
             self._pending = [pending for pending in self._pending if not self._read(pending)]
 
+    def retime_pieces(self, entry: Entry, pieces: Sequence[Stopwatch]) -> None:
+        """Mends a first call's timing, in which kernel selection hid what the pieces cost."""
+        if first := entry.stats.fastest:
+            pieces[-1].wait()  # The recording is about to be checked, which waits anyway.
+            pieces_ms, backlog_ms = _totals(pieces)
+            total_ms = first.own_ms + pieces_ms
+            self.ledger.latest = Timing(total_ms, total_ms, pieces_ms, backlog_ms)
+            entry.stats.add_eager(self.ledger.latest)
+
     def guard_failed(self, entry: Entry, wasted_ms: float) -> None:
         entry.stats.guard_failures += 1
         self.ledger.lost_ms += wasted_ms
@@ -119,12 +128,12 @@ class Book:
             pending.entry.stats.replay_ms.append(device_ms)
             self._unjudged.add(pending.entry)
             return True
-        pieces = [(piece.device_ms() or 0.0, piece.host_ms) for piece in pending.pieces]
-        self.ledger.latest = Timing(
-            device_ms,
-            pending.stopwatch.host_ms,
-            pieces_ms=sum(device for device, _ in pieces),
-            pieces_backlog_ms=sum(max(device - host, 0.0) for device, host in pieces),
-        )
+        self.ledger.latest = Timing(device_ms, pending.stopwatch.host_ms, *_totals(pending.pieces))
         pending.entry.stats.add_eager(self.ledger.latest)
         return True
+
+
+def _totals(pieces: Sequence[Stopwatch]) -> tuple[float, float]:
+    """The pieces' time on the device, and how far it lagged behind the host."""
+    times = [(piece.device_ms() or 0.0, piece.host_ms) for piece in pieces]
+    return sum(device for device, _ in times), sum(max(device - host, 0) for device, host in times)

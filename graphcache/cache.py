@@ -39,6 +39,8 @@ class GraphCache:
         backend: For tests: `graphcache.host.HostBackend()` runs guards on the CPU.
     """
 
+    _group: Hashable
+
     def __init__(
         self,
         target: Callable[..., Any],
@@ -104,7 +106,7 @@ class GraphCache:
         self._calls_left, self._group = calls, group
 
     def stats(self) -> list[LayoutStats]:
-        """A snapshot of every layout, least recently called first. It captures and drops nothing."""
+        """A copy of each layout's record, least recently called first. It changes no graph."""
         with self._lock:
             if self._server is None:
                 return []
@@ -147,7 +149,7 @@ class GraphCache:
     def _forget(self) -> None:
         self._server: Server | None = None
         self._calls_left = 0
-        self._group: Hashable = None
+        self._group = None
         self._calls_seen: Counter[Hashable] = Counter()
         self.bypassed: Counter[str] = Counter()
         """How many calls passed straight through, by reason."""
@@ -162,16 +164,16 @@ class GraphCache:
                 self._guarded,
                 self._max_memory_share,
             )
-        call = None
+        outer, refusal = current.enclosure, None
         try:
-            call = Call(args, kwargs, self._server.weights, self._backend, self._guarded)
-        except Declined as refusal:
-            self.bypassed[str(refusal)] += 1
-        if call is None:
+            call = Call(args, kwargs, self._backend, self._guarded)
+            stopwatch = self._backend.stopwatch(call.device) if outer is not None else None
+            self._server.begin(call)
+        except Declined as declined:
+            refusal = str(declined)
+        if refusal is not None:
+            self.bypassed[refusal] += 1
             return self.__wrapped__(*args, **kwargs)
-
-        outer = current.enclosure
-        stopwatch = self._backend.stopwatch(call.device) if outer is not None else None
         current.enclosure = self._enclosure(outer)
         try:
             return self._server.serve(call, current.enclosure)

@@ -10,7 +10,6 @@ from graphcache.errors import Declined
 from graphcache.layout import Layout
 from graphcache.settings import Autocast, generator_state, kernel_settings
 from graphcache.structure import Flattened
-from graphcache.weights import Weights
 
 _KEY_VALUE_ARGUMENTS = ("cache", "kv_cache", "past_key_value", "past_key_values", "use_cache")
 _LAYOUTS_NAMED = 4
@@ -23,7 +22,6 @@ class Call:
         self,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        weights: Weights,
         backend: Backend,
         guarded: bool,
     ) -> None:
@@ -38,9 +36,7 @@ class Call:
             raise Declined("inside another capture")
         if self.inputs.generators and not guarded:
             raise Declined("takes a random generator, which needs guarded=True")
-        weights.refresh()
-        if weights.devices - {device}:
-            raise Declined("the weights are on another device than the inputs")
+        self.launched = False
         self.layouts = tuple(map(Layout.of, self.inputs.tensors))
         self.key: Hashable = (
             self.inputs.skeleton,
@@ -48,7 +44,6 @@ class Call:
             tuple(map(generator_state, self.inputs.generators)),
             Autocast.now(device),
             kernel_settings(),
-            weights.version,
             backend.stream(device),  # Two streams must not share one graph's buffers.
         )
 

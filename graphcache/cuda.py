@@ -11,10 +11,13 @@ import gc
 import threading
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+
+from graphcache.layout import lasting_copy
 
 # The allocator aborts the process if a pool is destroyed while any capture is under way.
 _capturing = threading.Lock()
@@ -36,6 +39,9 @@ class CudaStopwatch:
         self.host_ms = 1000 * (time.perf_counter() - self._started)
         self._end.record(self._stream)
 
+    def wait(self) -> None:
+        self._end.synchronize()
+
     def device_ms(self) -> float | None:
         return float(self._start.elapsed_time(self._end)) if self._end.query() else None
 
@@ -47,6 +53,11 @@ class CudaPool:
         self._pool: Any = None
         with torch.cuda.device(device):
             self._pool = torch.cuda.MemPool()
+
+    def keep(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        # Elsewhere a small copy could land in a huge cached block, and hold all of it.
+        with _capturing, _collection_paused(), torch.cuda.use_mem_pool(self._pool, self._device):
+            return [lasting_copy(tensor) for tensor in tensors]
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()

@@ -12,7 +12,7 @@ from graphcache.call import Call
 from graphcache.errors import Declined
 from graphcache.layout import Buffer, exact_copy
 from graphcache.settings import autocast_cache_off
-from graphcache.structure import Flattened, flatten_result, rebuild
+from graphcache.structure import Skeleton, check_unchanged, flatten_result, rebuild
 
 _alive: "weakref.WeakSet[Graph]" = weakref.WeakSet()
 
@@ -28,12 +28,15 @@ class Graph:
     def __init__(self, call: Call, weights: Sequence[Tensor], backend: Backend) -> None:
         self.device = call.device
         self.nbytes = 0
-        self._inputs = [Buffer(tensor) for tensor in call.inputs.tensors]
+        self._inputs: list[Buffer] = []
         # A replaced weight's address must not be reused while a replay may still read it.
         self._weights = [weight.detach() for weight in weights]
         self._values: list[Any] = []
         self._pool = backend.pool(call.device)
         _alive.add(self)
+
+    def start_early(self, call: Call) -> None:
+        """May launch the call's replay at once, on the chance that the weights are unchanged."""
 
     def replay(self, call: Call) -> Any:
         raise NotImplementedError
@@ -49,8 +52,8 @@ class Graph:
         if hasattr(self, "_pool"):
             self.release()
 
-    def _measure(self, other_bytes: int = 0) -> None:
-        self.nbytes = self._pool.nbytes() + sum(b.nbytes for b in self._inputs) + other_bytes
+    def _buffers(self, examples: Sequence[Tensor]) -> list[Buffer]:
+        return [Buffer(tensor) for tensor in self._pool.keep(examples)]
 
     def _load(self, call: Call) -> None:
         for buffer, tensor in zip(self._inputs, call.inputs.tensors, strict=True):
@@ -59,28 +62,42 @@ class Graph:
 
 class PlainGraph(Graph):
     def capture(self, function: Callable[..., Any], call: Call) -> None:
+        self._inputs = self._buffers(call.inputs.tensors)
         tensors = [buffer.tensor for buffer in self._inputs]
-        versions = [tensor._version for tensor in tensors]
+        versions, weight_versions = _versions(tensors), _versions(self._weights)
         args, kwargs = rebuild(call.inputs.skeleton, tensors)
-        outputs, skeletons = self._values, []
+        # The closure must not hold this graph or the call, or neither would be freed on time.
+        outputs, device = self._values, call.device
+        skeletons: list[Skeleton] = []
 
         def work() -> None:
-            result = flatten_result(function(*args, **kwargs), call_device)
+            result = flatten_result(function(*args, **kwargs), device)
             outputs[:], skeletons[:] = result.tensors, [result.skeleton]
 
-        call_device = call.device
         with autocast_cache_off():
             self._launch = self._pool.capture(work)
-        if versions != [tensor._version for tensor in tensors]:
+        if versions != _versions(tensors):
             raise Declined("writes to its inputs")
-        after = Flattened((args, kwargs))
-        replaced = list(map(id, after.tensors)) != list(map(id, tensors))
-        if replaced or after.skeleton != call.inputs.skeleton:
-            raise Declined("changes a list or dict that it is given")
+        check_unchanged((args, kwargs), call.inputs.skeleton, tensors)
+        # A replay that turns out to be stale is thrown away, so it must have changed nothing.
+        self._is_pure = None not in weight_versions and weight_versions == _versions(self._weights)
         self._skeleton = skeletons[0]
-        self._measure()
+        self.nbytes = self._pool.nbytes()
+
+    def start_early(self, call: Call) -> None:
+        if self._is_pure:
+            self._start(call)
 
     def replay(self, call: Call) -> Any:
+        if not call.launched:
+            self._start(call)
+        return rebuild(self._skeleton, [exact_copy(tensor) for tensor in self._values])
+
+    def _start(self, call: Call) -> None:
         self._load(call)
         self._launch()
-        return rebuild(self._skeleton, [exact_copy(tensor) for tensor in self._values])
+        call.launched = True
+
+
+def _versions(tensors: Sequence[Tensor]) -> list[int | None]:
+    return [None if tensor.is_inference() else tensor._version for tensor in tensors]

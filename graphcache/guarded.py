@@ -15,16 +15,15 @@ from graphcache.graph import Graph
 from graphcache.layout import Buffer, exact_copy, same_bits
 from graphcache.settings import autocast_cache_off
 from graphcache.structure import Flattened, rebuild
-from graphcache.tape import Piece, Tape, run_steps
+from graphcache.tape import Piece, Slot, Tape, run_steps
 
 
 class _PieceCall:
     """Runs a nested cache between two graphs, and leaves its result where the next one reads."""
 
-    def __init__(self, piece: Piece, values: list[Any]) -> None:
+    def __init__(self, piece: Piece, values: list[Any], buffers: list[Buffer]) -> None:
         self._function, self._reads, self._values = piece.function, piece.reads, values
-        self._buffers = [Buffer(tensor) for tensor in piece.seen_outputs]
-        self.nbytes = sum(buffer.nbytes for buffer in self._buffers)
+        self._buffers = buffers
         assert isinstance(piece.outputs, list)
         for slot, buffer in zip(piece.outputs, self._buffers, strict=True):
             if slot is not None:
@@ -47,24 +46,16 @@ class GuardedGraph(Graph):
         self._flag, self._outputs, self._skeleton = tape.flag, tape.outputs, tape.skeleton
         self._generator_states = [generator.get_state() for generator in call.inputs.generators]
         self._stages: list[Callable[[], None]] = []
-        values = self._values
-        values += [None] * len(tape.storages)
-        for constant, tensor in tape.fixed.items():
-            values[constant] = tensor
-        for slot, buffer in zip(tape.inputs, self._inputs, strict=True):
-            if slot is not None:
-                values[slot] = buffer.tensor
+        self._place(tape, call)
         with self._as_recorded(), autocast_cache_off():
             for is_piece, steps in itertools.groupby(tape.steps, lambda s: type(s) is Piece):
                 if is_piece:
-                    self._stages += [_PieceCall(s, values) for s in steps if isinstance(s, Piece)]
+                    self._stages += [self._piece_call(s) for s in steps if isinstance(s, Piece)]
                 else:
-                    work = functools.partial(run_steps, list(steps), values)
+                    work = functools.partial(run_steps, list(steps), self._values)
                     self._stages.append(self._pool.capture(work))
             self._verify(tape, result, checks)
-        weights = {weight.data_ptr() for weight in self._weights}
-        constants = sum(t.nbytes for t in tape.fixed.values() if t.data_ptr() not in weights)
-        self._measure(constants + sum(getattr(stage, "nbytes", 0) for stage in self._stages))
+        self.nbytes = self._pool.nbytes()
 
     def replay(self, call: Call) -> Any:
         self._load(call)
@@ -84,6 +75,24 @@ class GuardedGraph(Graph):
     def release(self) -> None:
         self._stages = []
         super().release()
+
+    def _place(self, tape: Tape, call: Call) -> None:
+        """Gives the inputs, the weights and the constants their slots."""
+        self._inputs = self._buffers(call.inputs.tensors)
+        placed = dict(tape.fixed)
+        constants = [
+            slot
+            for slot, tensor in placed.items()
+            if tape.storages[slot] is None and tensor.device == self.device and tensor.numel()
+        ]
+        placed.update(zip(constants, self._pool.keep([placed[s] for s in constants]), strict=True))
+        for slot, buffer in zip(tape.inputs, self._inputs, strict=True):
+            if slot is not None:
+                placed[slot] = buffer.tensor
+        self._values += [placed.get(Slot(number)) for number in range(len(tape.storages))]
+
+    def _piece_call(self, piece: Piece) -> _PieceCall:
+        return _PieceCall(piece, self._values, self._buffers(piece.seen_outputs))
 
     def _guards_hold(self) -> bool:
         return self._flag is None or bool(self._values[self._flag])

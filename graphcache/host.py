@@ -4,9 +4,12 @@ A "graph" here does its work again on every replay, so this backend makes nothin
 """
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
+from torch import Tensor
+
+from graphcache.layout import lasting_copy
 
 Clock = Callable[[], float]
 
@@ -20,6 +23,9 @@ class HostStopwatch:
     def stop(self) -> None:
         self.host_ms = 1000 * (self._clock() - self._started)
 
+    def wait(self) -> None:
+        """The host is never ahead of itself."""
+
     def device_ms(self) -> float | None:
         return self.host_ms
 
@@ -27,6 +33,11 @@ class HostStopwatch:
 class HostPool:
     def __init__(self, backend: "HostBackend") -> None:
         self._backend = backend
+        self._nbytes = 0
+
+    def keep(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        self._nbytes += sum(tensor.nbytes for tensor in tensors)
+        return [lasting_copy(tensor) for tensor in tensors]
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         def replay() -> None:
@@ -41,7 +52,7 @@ class HostPool:
         return replay
 
     def nbytes(self) -> int:
-        return 0
+        return self._nbytes
 
     def release(self) -> None:
         """Host memory goes back with its tensors."""

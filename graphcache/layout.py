@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, tensor: Tensor) -> "Layout":
         lead = tensor.storage_offset() % (_ALIGNMENT_BYTES // tensor.element_size())
-        return cls(tensor.shape, tensor.stride(), lead, tensor.dtype, tensor.device)
+        return cls(tensor.shape, tensor.stride(), int(lead), tensor.dtype, tensor.device)
 
     def span(self, tensor: Tensor) -> Tensor:
         """The tensor's stretch of memory as a vector, which copies whatever the strides are."""
@@ -43,6 +43,12 @@ def exact_copy(tensor: Tensor) -> Tensor:
     return layout.view(layout.span(tensor).clone())
 
 
+def lasting_copy(tensor: Tensor) -> Tensor:
+    """Never an inference tensor, which a later call under no_grad could not refill."""
+    with torch.inference_mode(False), torch.no_grad():
+        return exact_copy(tensor)
+
+
 def same_bits(left: Tensor, right: Tensor) -> Tensor:
     """A flag on the device. NaN equals itself here, and 0.0 differs from -0.0."""
     if left.is_complex():
@@ -55,15 +61,13 @@ def same_bits(left: Tensor, right: Tensor) -> Tensor:
 
 
 class Buffer:
-    """Memory at a fixed address, from which a graph reads one tensor."""
+    """A tensor at a fixed address, from which a graph reads."""
 
-    def __init__(self, example: Tensor) -> None:
-        self.layout = Layout.of(example)
-        # An inference tensor could not be refilled by a later call under no_grad.
-        with torch.inference_mode(False), torch.no_grad():
-            self._span = self.layout.span(example).clone()
-            self.tensor = self.layout.view(self._span)
-        self.nbytes = self._span.nbytes
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+        self._layout = Layout.of(tensor)
+        with torch.inference_mode(False):
+            self._span = self._layout.span(tensor)
 
     def fill(self, tensor: Tensor) -> None:
-        self._span.copy_(self.layout.span(tensor))
+        self._span.copy_(self._layout.span(tensor))

@@ -8,7 +8,10 @@ from graphcache.history import LayoutStats, Ledger, Outlook, State, Timing
 TIMED_CALLS = 2
 # Two layouts that differ by one row differ in time by noise alone.
 _SAME_TIME = 0.98
-_MOSTLY = 0.85
+# The host's share of a call under which a guarded capture is not worth its risk and memory.
+_SLIGHT = 0.2
+# The same in a first call, whose nested caches are slowed by kernel selection.
+_SLIGHT_AT_FIRST = 0.13
 # Guesses for a cache's first capture, as shares of the eager work that it replaces.
 _FIRST_COST_RATIO = 1.3
 _FIRST_SAVING_RATIO = 0.75
@@ -49,8 +52,10 @@ class Trial:
 
     def judge_recording(self, layout: LayoutStats, waited_ms: float) -> str | None:
         """Why not to capture after all: host reads hide compute from an eager call's timing."""
-        if layout.fastest is not None and waited_ms > _MOSTLY * layout.fastest.device_ms:
-            return "compute-bound: its host reads mostly wait for the device"
+        if (timing := layout.fastest) is None:
+            return None
+        if is_compute_bound(timing, True) or waited_ms > (1 - _SLIGHT) * timing.device_ms:
+            return "compute-bound: the host mostly waits for the device"
         return None
 
     def hold_pieces(self, timing: Timing | None) -> str | None:
@@ -77,6 +82,8 @@ class Payback(Trial):
         if is_compute_bound(timing, layout.guarded):
             reason = f"compute-bound: the device lags {timing.backlog_ms:.0f} ms behind the host"
             return Decision(State.DECLINED if settled else State.WATCHING, reason)
+        if not settled and timing.own_ms < _SLIGHT_AT_FIRST * timing.device_ms:
+            return Decision(State.WATCHING, "may be compute-bound")
         if outlook.hold:
             return Decision(State.WATCHING, outlook.hold)
         if not timing.pieces_ms and layout.eager_bytes > outlook.budget_bytes:
@@ -107,8 +114,9 @@ class Payback(Trial):
 def is_compute_bound(timing: Timing, guarded: bool) -> bool:
     """A graph removes the host's work, which matters only if the device keeps up with it."""
     if guarded:
-        # Host reads stop the two from overlapping, so some backlog still leaves much to save.
-        return timing.backlog_ms > 2 * min(timing.own_ms, timing.host_ms)
+        # Host reads stop the two from overlapping, so a backlog alone still leaves much to save.
+        removable_ms = min(timing.own_ms, timing.host_ms)
+        return timing.backlog_ms > removable_ms and removable_ms < _SLIGHT * timing.device_ms
     return timing.backlog_ms > min(0.1 * timing.host_ms, 5.0)
 
 

@@ -1,7 +1,7 @@
 """Runs a call once, eagerly, and keeps what it did as a tape.
 
 Private names, for want of public ones:
-- `TorchDispatchMode`, `_pop_mode`, `_push_mode` and `_get_current_dispatch_mode` show each operator.
+- `torch.utils._python_dispatch` shows each operator, and lets the recorder step aside.
 - `_AutoDispatchBelowAutograd` keeps composite operators whole; under a mode they round otherwise.
 - `Generator._cdata` identifies a generator, whose Python object the dispatcher replaces.
 """
@@ -23,7 +23,7 @@ from graphcache.nesting import current
 from graphcache.operators import Kind, Operator, describe
 from graphcache.origins import Origins, storage_of
 from graphcache.settings import Autocast, autocast_cache_off, generator_state, global_random_state
-from graphcache.structure import PLAIN_TENSORS, Flattened, flatten_result
+from graphcache.structure import PLAIN_TENSORS, Flattened, check_unchanged, flatten_result
 from graphcache.tape import Piece, Slot, Step, Tape
 from graphcache.transcriber import Transcriber
 
@@ -189,11 +189,8 @@ class Recorder(dispatch.TorchDispatchMode):
         return result
 
     def _finish(self, result: Any) -> None:
-        after = Flattened((self._call.args, self._call.kwargs))
-        before = self._call.inputs
-        replaced = list(map(id, after.tensors)) != list(map(id, before.tensors))
-        if replaced or after.skeleton != before.skeleton:
-            raise Declined("changes a list or dict that it is given")
+        inputs = self._call.inputs
+        check_unchanged((self._call.args, self._call.kwargs), inputs.skeleton, inputs.tensors)
         made = flatten_result(result, self._call.device)
         self.tape.outputs = [self._origins.readable(tensor) for tensor in made.tensors]
         self.tape.skeleton = made.skeleton

@@ -35,7 +35,19 @@ class Server:
         self._backend = backend
         self._guarded = guarded
         self._max_memory_share = max_memory_share
-        self._weights_version = weights.version
+
+    def begin(self, call: Call) -> None:
+        """Raises `Declined` if the weights rule a graph out."""
+        entry = self.book.find((call.key, self.weights.version))
+        if entry is not None and entry.graph is not None and entry.stats.state is State.KEPT:
+            entry.graph.start_early(call)  # The device works while the host checks the weights.
+        version = self.weights.version
+        self.weights.refresh()
+        if version != self.weights.version:
+            call.launched = False
+            self.book.release_graphs("the weights were replaced, moved or cast")
+        if self.weights.devices - {call.device}:
+            raise Declined("the weights are on another device than the inputs")
 
     def serve(self, call: Call, enclosure: Enclosure) -> Any:
         """`enclosure` comes with the hint, and is what caches nested in this call will see."""
@@ -64,8 +76,9 @@ class Server:
         if stats.state is not State.TRIAL:
             return self._function(*call.args, **call.kwargs)
         try:
-            capture = self._record_and_capture if self._guarded else self._capture
-            return capture(entry, call, budget)
+            if self._guarded:
+                return self._record_and_capture(entry, call, budget, enclosure)
+            return self._capture(entry, call, budget)
         finally:
             if entry.graph is None and stats.state is State.TRIAL:
                 entry.close(State.DECLINED, "the call raised an error while it was captured")
@@ -73,14 +86,12 @@ class Server:
     def _look_up(self, call: Call) -> Entry:
         self.book.read_timings()
         self.book.judge()
-        if self._weights_version != self.weights.version:
-            self._weights_version = self.weights.version
-            self.book.release_graphs("the weights were replaced, moved or cast")
-        entry = self.book.find(call.key)
+        key = call.key, self.weights.version
+        entry = self.book.find(key)
         if entry is None:
             stats = LayoutStats(call.describe(), self._guarded)
             entry = Entry(stats, call.device, self._backend.device_bytes(call.device))
-            self.book.add(call.key, entry)
+            self.book.add(key, entry)
         return entry
 
     def _watch(self, entry: Entry, call: Call, enclosure: Enclosure) -> Any:
@@ -124,13 +135,17 @@ class Server:
         entry.stats.replays += 1
         return entry.graph.replay(call)  # Untimed: the first replay uploads the graph.
 
-    def _record_and_capture(self, entry: Entry, call: Call, budget: int) -> Any:
+    def _record_and_capture(
+        self, entry: Entry, call: Call, budget: int, enclosure: Enclosure
+    ) -> Any:
         recorder = Recorder(call, self.weights.tensors(), budget)
         started = time.perf_counter()
         result = recorder.record(self._function)
         timing = entry.stats.fastest
         own_ms = _ms_since(started) - recorder.pieces_ms - recorder.waited_ms
         extra_ms = max(own_ms - (timing.own_ms if timing else 0.0), 0.0)
+        if enclosure.pieces and len(entry.stats.eager_ms) < TIMED_CALLS:
+            self.book.retime_pieces(entry, enclosure.pieces)
         refusal = recorder.refusal or self._policy.judge_recording(entry.stats, recorder.waited_ms)
         if refusal is not None:
             entry.close(State.DECLINED, refusal)

@@ -61,8 +61,15 @@ def rebuild(skeleton: Skeleton, tensors: Sequence[Any]) -> Any:
         case ("dict", items):
             return dict(rebuild(item, tensors) for item in items)
         case ("sequence", kind, parts):
-            return getattr(kind, "_make", kind)([rebuild(part, tensors) for part in parts])
+            make: Any = getattr(kind, "_make", kind)
+            return make([rebuild(part, tensors) for part in parts])
     raise Declined("a random generator that is passed on or returned")
+
+
+def check_unchanged(arguments: Any, skeleton: Skeleton, tensors: Sequence[Tensor]) -> None:
+    now = Flattened(arguments)
+    if now.skeleton != skeleton or list(map(id, now.tensors)) != list(map(id, tensors)):
+        raise Declined("changes a list or dict that it is given")
 
 
 def is_dense(tensor: Tensor) -> bool:

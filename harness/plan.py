@@ -92,7 +92,8 @@ def _sources(variants: dict[str, Variant], config: Config) -> dict[str, Source]:
         if from_git and same_code and not two_runs_of_one and not config.allow_same_code:
             raise InputError(
                 f"{a} ({sources[a].label}) and {b} ({sources[b].label}) hold the same code. "
-                "Commit your change, or compare WORKTREE; to measure noise, add allow_same_code=true."
+                "Commit your change, or compare WORKTREE. "
+                "To measure noise, add allow_same_code=true."
             )
     return sources
 

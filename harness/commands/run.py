@@ -39,7 +39,8 @@ def run(config: Config) -> Status:
         launch = new_launch()
         folder.save_launch(launch)
         tell(
-            f"{', '.join(plan.experiment.variants)} with {plan.experiment.weights['kind']} weights: "
+            f"{', '.join(plan.experiment.variants)} with "
+            f"{plan.experiment.weights['kind']} weights: "
             f"{len(wanted)} of {len(plan.experiment.datasets)} dataset(s) to run."
         )
         try:

@@ -71,7 +71,7 @@ class KumoEngine:
         if self._on_gpu:
             # The runner resets the peak before the fit, which only uploads the context.
             measured["peak_memory_bytes"] = torch.cuda.max_memory_allocated()
-            torch.cuda.empty_cache()  # The next variant's turn gets the whole card.
+            _free_cached_memory()  # The next variant's turn gets the whole card.
             measured["idle_memory_bytes"] = torch.cuda.memory_reserved()
         return measured, predictions
 
@@ -81,7 +81,7 @@ class KumoEngine:
         del self._task
         gc.collect()
         if self._on_gpu:
-            torch.cuda.empty_cache()
+            _free_cached_memory()
         return graphs
 
     def _warm_up(self) -> None:
@@ -94,6 +94,14 @@ class KumoEngine:
                 for _ in range(calls):
                     self.run_split(0)
                 self.close()
+
+
+def _free_cached_memory() -> None:
+    # After a capture, cuBLAS takes a new workspace out of a large cached block, and holds it all.
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    square = torch.ones(16, 16, device="cuda", dtype=torch.half)
+    torch.addmm(square[0], square @ square, square).cpu()  # No timed call pays for the new one.
 
 
 def _warm_up_table(rows: int, task: str) -> pd.DataFrame:

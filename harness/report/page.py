@@ -84,7 +84,8 @@ def _provenance_table(run: Run, summary: Summary) -> Table:
             rows.append([f"worker of {name}", _fields(result.workers[name])])
     rows += [["launch", _fields(launch)] for launch in run.launches]
     if time := summary["time"]:
-        spent = f"{time['total_s']:.0f} device-seconds, {time['overhead_share']:.0%} outside fit and predict"
+        outside = f"{time['overhead_share']:.0%} outside fit and predict"
+        spent = f"{time['total_s']:.0f} device-seconds, {outside}"
         rows.append(["time", f"{spent} ({time['startup_s']:.0f} s starting workers)"])
     return Table(["what", "record"], rows)
 

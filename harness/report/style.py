@@ -1,6 +1,7 @@
 """What all plots share: colours, markers, axes and captions."""
 
 import textwrap
+from typing import Any
 
 from matplotlib import ticker
 from matplotlib.axis import Axis
@@ -28,7 +29,7 @@ SETTINGS = {
 }
 
 
-def look(summary: Summary, variant: str) -> dict[str, str]:
+def look(summary: Summary, variant: str) -> dict[str, Any]:
     index = list(summary["variants"]).index(variant) - 1
     if index < 0:
         return {"color": BASELINE_COLOUR, "marker": "X"}

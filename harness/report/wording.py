@@ -64,7 +64,8 @@ def verdicts(summary: Summary) -> list[str]:
         lines.append(
             f"{name} against {summary['baseline']}: {mean['verdict']}, {interval(mean)} in "
             f"geometric mean. Faster on {words['faster']} of {words.total()} datasets, slower on "
-            f"{words['slower']}. {comparison['identical']} of {comparison['splits']} splits identical."
+            f"{words['slower']}. "
+            f"{comparison['identical']} of {comparison['splits']} splits identical."
         )
     return lines
 

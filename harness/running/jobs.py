@@ -71,8 +71,8 @@ class TimeVariants:
             loaded = worker.description["weights_sha256"]
             if self.earlier_weights.get(worker.setup.name, loaded) != loaded:
                 raise InputError(
-                    f"Cannot resume {self.folder.path}: {worker.setup.name} now holds other weights "
-                    "than before, as another torch release may draw them. Choose a new out=."
+                    f"Cannot resume {self.folder.path}: {worker.setup.name} now holds other "
+                    "weights, as another torch release may draw them. Choose a new out=."
                 )
 
 

@@ -29,7 +29,8 @@ def listings(config: Config) -> list[Listing]:
         load = functools.partial(_load, path, suite.target, suite.problem_type, None, suite)
         return [Listing(path.stem, load)]
     raise InputError(
-        "suite=files needs either suite.manifest=FILE, or suite.table=FILE with suite.target=COLUMN."
+        "suite=files needs either suite.manifest=FILE, "
+        "or suite.table=FILE with suite.target=COLUMN."
     )
 
 

@@ -6,6 +6,7 @@ nearly constant, and counts with few distinct values. The twins have all three.
 
 import functools
 import zlib
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ def twin(entry: CatalogEntry, seed: int) -> Table:
 
 
 def _levels(random: np.random.Generator, rows: int) -> pd.Series:
-    counts = [
+    counts: list[Any] = [
         2,
         random.integers(3, 7),
         random.integers(7, 16),

@@ -91,7 +91,8 @@ CHANGES = {
 def test_changed_weights_make_a_new_key(device, change):
     module, reference, x = network(device), network(device), torch.randn(8, 64, device=device)
     cache = cached(module, device)
-    captured(cache, x)
+    captured(cache, x), x.cpu()
+    assert captured(cache, x).state is State.KEPT
     change(module), change(reference)
     for _ in range(3):
         assert_same_bits(module(x), reference(x))
@@ -124,6 +125,17 @@ def test_a_copy_starts_empty_and_uses_its_own_weights(device, duplicate):
     assert captured(twin.forward, x).replays == 2
     assert not twin(x).any()
     assert module(x).any()
+
+
+def test_a_buffer_is_updated_once_a_call_even_as_the_weights_change(device):
+    module, x = torch.nn.BatchNorm1d(4).to(device), torch.randn(8, 4, device=device)
+    cache = cached(module, device)
+    captured(cache, x), x.cpu(), captured(cache, x)
+    before = int(module.num_batches_tracked)
+    module(x)
+    module.weight = torch.nn.Parameter(module.weight * 2)
+    module(x)
+    assert module.num_batches_tracked == before + 2
 
 
 def test_what_a_graph_cannot_serve_passes_through(device):

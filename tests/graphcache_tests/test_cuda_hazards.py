@@ -192,6 +192,26 @@ def test_a_capture_leaves_the_allocators_cache_alone():
     assert torch.cuda.memory_reserved() >= before
 
 
+def test_a_graphs_buffers_do_not_hold_on_to_a_large_cached_block():
+    x = torch.ones(2**20, device="cuda")
+    before = reserved()
+    torch.empty(GIB, dtype=torch.uint8, device="cuda")
+    cache = cached(torch.sin, "cuda")
+    captured(cache, x)
+    assert reserved() <= before + cache.held_bytes < before + GIB
+
+
+def test_a_compute_bound_call_is_told_apart_before_any_capture():
+    x = torch.ones(8192, 8192, device="cuda")
+    x @ x
+    cache = GraphCache(lambda x: x @ x @ x, policy=Payback())
+    cache.expect(100)
+    for _ in range(5):
+        cache(x), torch.cuda.synchronize()
+    (stats,) = cache.stats()
+    assert (stats.capture_ms, stats.reason[:13]) == (0, "compute-bound")
+
+
 def test_each_stream_has_its_own_graph():
     cache, x = cached(torch.sin, "cuda"), torch.ones(4, device="cuda")
     captured(cache, x), torch.cuda.synchronize()

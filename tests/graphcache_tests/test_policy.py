@@ -104,6 +104,15 @@ def test_a_compute_bound_piece_holds_back_the_whole_call_and_the_other_pieces():
     assert Payback().hold_pieces(Timing(200, 200, pieces_ms=70, pieces_backlog_ms=5)) is None
 
 
+def test_a_first_call_spent_almost_wholly_in_pieces_is_timed_again():
+    stats = layout(guarded=True)
+    stats.add_eager(Timing(1700, 1700, pieces_ms=1550))
+    assert Payback().consider(stats, Ledger(), hint(8, 1)) == (
+        State.WATCHING,
+        "may be compute-bound",
+    )
+
+
 def test_a_call_too_large_for_the_memory_bound_is_never_captured():
     stats = layout(100, 100, eager_bytes=101)
     assert Payback().consider(stats, Ledger(), hint(99, 2)).state is State.DECLINED

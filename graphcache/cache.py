@@ -174,14 +174,15 @@ class GraphCache:
         if refusal is not None:
             self.bypassed[refusal] += 1
             return self.__wrapped__(*args, **kwargs)
-        current.enclosure = self._enclosure(outer)
+        current.enclosure = enclosure = self._enclosure(outer)
         try:
-            return self._server.serve(call, current.enclosure)
+            return self._server.serve(call, enclosure)
         finally:
             current.enclosure = outer
             if outer is not None and stopwatch is not None:
                 stopwatch.stop()
                 outer.pieces.append(stopwatch)
+                outer.captured |= enclosure.captured
 
     def _enclosure(self, outer: Enclosure | None) -> Enclosure:
         if not self._calls_left:

@@ -1,5 +1,8 @@
 """The two ways in which a call falls back to eager. Neither reaches the caller."""
 
+CHANGES_ARGUMENTS = "changes a list or dict that it is given"
+UNSEEDED_DRAW = "an unseeded random draw"
+
 
 class Declined(Exception):
     """The call cannot be cached safely. The message is the reason that `stats()` shows."""

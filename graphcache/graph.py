@@ -9,10 +9,10 @@ from torch import Tensor
 
 from graphcache.backend import Backend
 from graphcache.call import Call
-from graphcache.errors import Declined
+from graphcache.errors import CHANGES_ARGUMENTS, Declined
 from graphcache.layout import Buffer, exact_copy
 from graphcache.settings import autocast_cache_off
-from graphcache.structure import Skeleton, check_unchanged, flatten_result, rebuild
+from graphcache.structure import Skeleton, flatten_result, is_unchanged, rebuild
 
 _alive: "weakref.WeakSet[Graph]" = weakref.WeakSet()
 
@@ -78,7 +78,8 @@ class PlainGraph(Graph):
             self._launch = self._pool.capture(work)
         if versions != _versions(tensors):
             raise Declined("writes to its inputs")
-        check_unchanged((args, kwargs), call.inputs.skeleton, tensors)
+        if not is_unchanged((args, kwargs), call.inputs.skeleton, tensors):
+            raise Declined(CHANGES_ARGUMENTS)
         # A replay that turns out to be stale is thrown away, so it must have changed nothing.
         self._is_pure = None not in weight_versions and weight_versions == _versions(self._weights)
         self._skeleton = skeletons[0]

@@ -66,8 +66,12 @@ class Buffer:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
         self._layout = Layout.of(tensor)
+        self._contiguous = tensor.is_contiguous()
         with torch.inference_mode(False):
             self._span = self._layout.span(tensor)
 
     def fill(self, tensor: Tensor) -> None:
-        self._span.copy_(self._layout.span(tensor))
+        if self._contiguous:
+            self.tensor.copy_(tensor)
+        else:
+            self._span.copy_(self._layout.span(tensor))

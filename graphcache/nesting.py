@@ -23,6 +23,8 @@ class Enclosure:
     calls_seen: int = 0
     hold: str | None = None
     pieces: list[Stopwatch] = field(default_factory=list)
+    captured: bool = False
+    """Whether this call, or one nested in it, paid for a capture."""
 
 
 class _Current(threading.local):

@@ -9,7 +9,7 @@ TIMED_CALLS = 2
 # Two layouts that differ by one row differ in time by noise alone.
 _SAME_TIME = 0.98
 # The host's share of a call under which a guarded capture is not worth its risk and memory.
-_SLIGHT = 0.2
+_SLIGHT = 0.25
 # The same in a first call, whose nested caches are slowed by kernel selection.
 _SLIGHT_AT_FIRST = 0.13
 # Guesses for a cache's first capture, as shares of the eager work that it replaces.
@@ -54,7 +54,7 @@ class Trial:
         """Why not to capture after all: host reads hide compute from an eager call's timing."""
         if (timing := layout.fastest) is None:
             return None
-        if is_compute_bound(timing, True) or waited_ms > (1 - _SLIGHT) * timing.device_ms:
+        if is_compute_bound(timing, True) or waited_ms > (1 - _SLIGHT_AT_FIRST) * timing.device_ms:
             return "compute-bound: the host mostly waits for the device"
         return None
 

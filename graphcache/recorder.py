@@ -17,19 +17,18 @@ from torch.utils import _python_dispatch as dispatch
 
 from graphcache import exits, guards
 from graphcache.call import Call
-from graphcache.errors import Declined, first_line
+from graphcache.errors import CHANGES_ARGUMENTS, UNSEEDED_DRAW, Declined, first_line
 from graphcache.layout import exact_copy, same_bits
 from graphcache.nesting import current
 from graphcache.operators import Kind, Operator, describe
 from graphcache.origins import Origins, storage_of
 from graphcache.settings import Autocast, autocast_cache_off, generator_state, global_random_state
-from graphcache.structure import PLAIN_TENSORS, Flattened, check_unchanged, flatten_result
+from graphcache.structure import PLAIN_TENSORS, Flattened, flatten_result, is_unchanged, rebuild
 from graphcache.tape import Piece, Slot, Step, Tape
 from graphcache.transcriber import Transcriber
 
 _NO_EFFECT_IF_EMPTY = (Kind.TOTAL, Kind.VIEW, Kind.FACTORY, Kind.HOST_CONSTANT)
 _MAY_WAIT = (Kind.HOST_READ, Kind.COMPARISON, Kind.NONZERO, Kind.INDEXING)
-_UNSEEDED = "an unseeded random draw: pass a torch.Generator as an argument"
 
 
 class Recorder(dispatch.TorchDispatchMode):
@@ -54,19 +53,26 @@ class Recorder(dispatch.TorchDispatchMode):
         return False  # The default wraps every operator, and imports Dynamo on first use.
 
     def record(self, function: Callable[..., Any]) -> Any:
-        call, origins = self._call, self._origins
-        self.tape.inputs = [
-            origins.add_foreign(t) if t.numel() else None for t in call.inputs.tensors
-        ]
+        call, given = self._call, self._call.inputs
+        # New objects on the same memory: an argument may also be a weight or a global this once.
+        inputs = [tensor.detach() for tensor in given.tensors]
+        args, kwargs = rebuild(given.skeleton, inputs, given.generators)
+        self.tape.inputs = [self._origins.add_foreign(t) if t.numel() else None for t in inputs]
+        seeds = [generator.get_state() for generator in given.generators]
         random_state = global_random_state(call.device)
         current.recorder = self
         try:
             with exits.watched(), autocast_cache_off(), torch._C._AutoDispatchBelowAutograd(), self:
-                result = function(*call.args, **call.kwargs)
+                result = function(*args, **kwargs)
         finally:
             current.recorder = None
         if global_random_state(call.device) != random_state:
-            self.decline(_UNSEEDED)
+            self.decline(UNSEEDED_DRAW)
+        if not is_unchanged((args, kwargs), given.skeleton, inputs):
+            self.decline(CHANGES_ARGUMENTS)  # It changed our copy, so the caller's is still due.
+            for generator, seed in zip(given.generators, seeds, strict=True):
+                generator.set_state(seed)
+            result = function(*call.args, **call.kwargs)
         if self.refusal is None:
             with self._declining():
                 self._finish(result)
@@ -185,12 +191,10 @@ class Recorder(dispatch.TorchDispatchMode):
             elif before == list(map(generator_state, defaults)):  # Such as dropout in eval mode.
                 self._transcriber.transcribe(op, about, args, kwargs, result)
             else:
-                raise Declined(_UNSEEDED)
+                raise Declined(f"{UNSEEDED_DRAW}: pass a torch.Generator as an argument")
         return result
 
     def _finish(self, result: Any) -> None:
-        inputs = self._call.inputs
-        check_unchanged((self._call.args, self._call.kwargs), inputs.skeleton, inputs.tensors)
         made = flatten_result(result, self._call.device)
         self.tape.outputs = [self._origins.readable(tensor) for tensor in made.tensors]
         self.tape.skeleton = made.skeleton

@@ -7,7 +7,7 @@ from typing import Any
 from graphcache.backend import Backend
 from graphcache.book import Book, Entry
 from graphcache.call import Call
-from graphcache.errors import Declined, GuardFailed, first_line
+from graphcache.errors import CHANGES_ARGUMENTS, UNSEEDED_DRAW, Declined, GuardFailed, first_line
 from graphcache.graph import Graph, PlainGraph
 from graphcache.guarded import GuardedGraph
 from graphcache.history import LayoutStats, Outlook, State
@@ -15,6 +15,7 @@ from graphcache.nesting import Enclosure
 from graphcache.policy import TIMED_CALLS, Trial
 from graphcache.recorder import Recorder
 from graphcache.settings import global_random_state
+from graphcache.structure import is_unchanged
 from graphcache.weights import Weights
 
 
@@ -75,6 +76,7 @@ class Server:
             return self._watch(entry, call, enclosure)
         if stats.state is not State.TRIAL:
             return self._function(*call.args, **call.kwargs)
+        enclosure.captured = True
         try:
             if self._guarded:
                 return self._record_and_capture(entry, call, budget, enclosure)
@@ -107,7 +109,11 @@ class Server:
             grown = self._backend.reserved_bytes(call.device) - reserved
             entry.stats.eager_bytes = max(entry.stats.eager_bytes, grown)
             if global_random_state(call.device) != random_state:
-                entry.close(State.DECLINED, "an unseeded random draw")
+                entry.close(State.DECLINED, UNSEEDED_DRAW)
+            elif not is_unchanged(
+                (call.args, call.kwargs), call.inputs.skeleton, call.inputs.tensors
+            ):
+                entry.close(State.DECLINED, CHANGES_ARGUMENTS)
         return result
 
     def _replay(self, entry: Entry, graph: Graph, call: Call, enclosure: Enclosure) -> Any:
@@ -121,7 +127,7 @@ class Server:
             self.book.guard_failed(entry, _ms_since(started))
             enclosure.pieces.clear()
             return self._watch(entry, call, enclosure)
-        if stopwatch is not None:
+        if stopwatch is not None and not enclosure.captured:
             stopwatch.stop()
             self.book.time(entry, stopwatch, None)
         stats.replays += 1

@@ -50,26 +50,32 @@ class Flattened:
         return position
 
 
-def rebuild(skeleton: Skeleton, tensors: Sequence[Any]) -> Any:
+def rebuild(
+    skeleton: Skeleton, tensors: Sequence[Tensor], generators: Sequence[torch.Generator] = ()
+) -> Any:
     match skeleton:
         case ("tensor", position):
             return tensors[position]
+        case ("generator", position):
+            return generators[position]
         case ("float", digits):
             return float.fromhex(digits)
         case ("plain", _, value):
             return value
         case ("dict", items):
-            return dict(rebuild(item, tensors) for item in items)
+            return dict(rebuild(item, tensors, generators) for item in items)
         case ("sequence", kind, parts):
             make: Any = getattr(kind, "_make", kind)
-            return make([rebuild(part, tensors) for part in parts])
-    raise Declined("a random generator that is passed on or returned")
+            return make([rebuild(part, tensors, generators) for part in parts])
+    raise ValueError(f"not a skeleton: {skeleton}")
 
 
-def check_unchanged(arguments: Any, skeleton: Skeleton, tensors: Sequence[Tensor]) -> None:
-    now = Flattened(arguments)
-    if now.skeleton != skeleton or list(map(id, now.tensors)) != list(map(id, tensors)):
-        raise Declined("changes a list or dict that it is given")
+def is_unchanged(arguments: Any, skeleton: Skeleton, tensors: Sequence[Tensor]) -> bool:
+    try:
+        now = Flattened(arguments)
+    except Declined:
+        return False
+    return now.skeleton == skeleton and list(map(id, now.tensors)) == list(map(id, tensors))
 
 
 def is_dense(tensor: Tensor) -> bool:

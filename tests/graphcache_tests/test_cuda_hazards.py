@@ -193,12 +193,13 @@ def test_a_capture_leaves_the_allocators_cache_alone():
 
 
 def test_a_graphs_buffers_do_not_hold_on_to_a_large_cached_block():
+    reserved()
     x = torch.ones(2**20, device="cuda")
     before = reserved()
     torch.empty(GIB, dtype=torch.uint8, device="cuda")
     cache = cached(torch.sin, "cuda")
     captured(cache, x)
-    assert reserved() <= before + cache.held_bytes < before + GIB
+    assert cache.held_bytes <= reserved() - before + 2**21 < GIB / 4
 
 
 def test_a_compute_bound_call_is_told_apart_before_any_capture():

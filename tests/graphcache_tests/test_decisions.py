@@ -8,6 +8,8 @@ import torch
 from graphcache import GraphCache, Payback, State
 from graphcache.host import HostBackend
 
+from .support import guarded
+
 
 class Timed:
     """A function whose eager calls and replays take as long as the test says."""
@@ -74,6 +76,15 @@ def test_a_hint_decides_whether_a_capture_pays(calls, graphs):
     timed.cache.expect(calls)
     timed.states(100, 4)
     assert timed.backend.graphs_captured == graphs
+
+
+def test_a_replay_in_which_a_nested_cache_captures_is_not_timed():
+    timed = Timed(replay_share=0.1)
+    outer = guarded(lambda x: timed.cache(x) + 1, "cpu", backend=timed.backend)
+    for _ in range(4):  # Eager, recorded, replayed around the nested capture, replayed.
+        outer(torch.zeros(100))
+    (stats,) = outer.stats()
+    assert (stats.replays, stats.replay_ms) == (2, [pytest.approx(10)])
 
 
 def test_a_nested_cache_inherits_the_hint():

@@ -178,6 +178,22 @@ def test_weights_are_read_on_every_replay(device):
     assert (cache.stats()[0].replays, cache.stats()[0].guard_failures) == (2, 1)
 
 
+def test_an_argument_that_was_also_a_weight_when_recorded_stays_an_argument(device):
+    module = network(device)
+    cache = guarded(lambda x: module(x), device, modules=[module])
+    captured(cache, module[0].weight)
+    other = torch.randn(64, 64, device=device)
+    assert_same_bits(cache(other), module(other))
+    assert cache.stats()[0].replays == 2
+
+
+def test_a_dict_that_is_filled_in_the_recorded_call_alone_is_filled(device):
+    cache = guarded(lambda x, seen: seen.setdefault("x", x) if x.sum() > 0 else x + 1, device)
+    cache(-torch.ones(2, device=device), {})
+    cache(torch.ones(2, device=device), seen := {})
+    assert (list(seen), cache.stats()[0].state) == (["x"], State.DECLINED)
+
+
 STRAY = {}
 
 

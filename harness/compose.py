@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,18 @@ _TEXT_KEYS = (
     "suite.label",
 )  # fmt: skip
 
+_NEW_VARIANT = re.compile(r"\++variants\.([^.=]+)")
+
 
 def compose(overrides: Sequence[str], variants: dict[str, Variant] | None = None) -> Config:
     """`variants` join the configured ones, and overrides may refer to them."""
     pairs = [override.partition("=") for override in overrides]
     texts = {key: _unquoted(value) for key, equals, value in pairs if equals and key in _TEXT_KEYS}
     rest = [text for text, pair in zip(overrides, pairs, strict=True) if pair[0] not in texts]
-    ConfigStore.instance().store(name="schema", node=Config(variants=variants or {}))
+    # Hydra cannot add a typed entry, so a new variant is put in the schema and then overridden.
+    added = {found[1]: Variant() for text in rest if (found := _NEW_VARIANT.match(text))}
+    rest = [text.lstrip("+") if _NEW_VARIANT.match(text) else text for text in rest]
+    ConfigStore.instance().store(name="schema", node=Config(variants=added | (variants or {})))
     try:
         with hydra.initialize_config_dir(str(_config_folder()), version_base="1.3"):
             config = OmegaConf.to_object(hydra.compose("config", rest))

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TARGET = "target"
 TABLE_FILE = "table.feather"
@@ -46,8 +48,10 @@ class Dataset:
     def staged_in(self, cache: Path) -> Path:
         return cache / "tables" / self.fingerprint
 
-    def load(self, cache: Path) -> tuple[pd.DataFrame, list[tuple[np.ndarray, np.ndarray]]]:
+    def load(self, cache: Path) -> tuple["pd.DataFrame", list[tuple[np.ndarray, np.ndarray]]]:
         """The table, whose last column is `TARGET`, and each split's training and test rows."""
+        import pandas as pd  # Late, so that a worker imports only what its engine needs.
+
         folder = self.staged_in(cache)
         with np.load(folder / ROWS_FILE) as rows:
             pairs = [(rows[f"{s.name}_train"], rows[f"{s.name}_test"]) for s in self.splits]

@@ -17,7 +17,9 @@ def main() -> None:
     end_with_parent()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # Sent to a hung worker, so that its log says where.
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's notice of pre-emption is for the job.
+    if "SLURM_JOB_ID" in os.environ:  # Notices of pre-emption are the job's to act on.
+        for notice in (signal.SIGUSR2, signal.SIGTERM):
+            signal.signal(notice, signal.SIG_IGN)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, map(int, sys.argv[2].split(",")))
     connection = Connection(int(sys.argv[1]))

@@ -1,0 +1,60 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+WHEELS := $(VENV)/test-wheels
+
+# Paths and refs reach the commands through the environment, so no shell or make reads them.
+export HARNESS_RUN := $(value RUN)
+export HARNESS_REPO := $(value REPO)
+export HARNESS_BASE := $(value BASE)
+export HARNESS_HEAD := $(value HEAD)
+export HARNESS_TEST_WHEELS := $(abspath $(WHEELS))
+unexport RUN REPO BASE HEAD
+
+need = @test -n "$$HARNESS_$(1)" || { echo "error: give $(1)=..., as in: $(2)" >&2; exit 2; }
+
+.PHONY: benchmark compare report test test-gpu lint install
+
+benchmark: $(READY)
+	set -f; $(BIN)/harness benchmark $(ARGS)
+
+compare: $(READY)
+	$(call need,REPO,make compare REPO=../structured-data-models BASE=main HEAD=my-branch)
+	$(call need,BASE,make compare REPO=... BASE=main HEAD=my-branch)
+	$(call need,HEAD,make compare REPO=... BASE=main HEAD=my-branch)
+	@set -f; $(BIN)/harness compare --repo="$$HARNESS_REPO" "$$HARNESS_BASE" "$$HARNESS_HEAD" $(ARGS)
+
+report: $(READY)
+	$(call need,RUN,make report RUN=results/real-tables)
+	@$(BIN)/harness report -- "$$HARNESS_RUN"
+
+test: $(READY) $(WHEELS)/.ready
+	$(BIN)/python -m pytest -m "not gpu" -n 2 $(ARGS)
+
+test-gpu: $(READY)
+	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('error: no CUDA device')"
+	$(BIN)/python -m pytest -m gpu $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(READY)
+
+# With a GPU, the release that the GPU tests and figures come from; without, the one in CI.
+TORCH ?= torch==$(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),2.11.0,2.13.0)
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
+	  "$(TORCH)" --editable ".[dev]"
+	@touch $@
+
+# The releases that the tests compare, fetched here so that the tests need no network.
+$(WHEELS)/.ready: | $(READY)
+	for release in 0.2.0 0.2.1; do \
+	  $(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps \
+	    --dest $(WHEELS) structured-data-models==$$release || exit; \
+	done
+	@touch $@

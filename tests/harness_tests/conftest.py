@@ -1,0 +1,116 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from harness.cli import main
+from harness.report import plots
+
+FAKE = [
+    "model.engine=tests.harness_tests.fake_engine.FakeEngine",
+    "model.weights=seeded",
+    "references=false",
+]
+
+
+@pytest.fixture(autouse=True)
+def private_caches(tmp_path, monkeypatch):
+    for name in (
+        "HARNESS_CACHE",
+        "OPENML_CACHE_DIR",
+        "TABARENA_CACHE",
+        "HF_HUB_CACHE",
+        "XDG_CONFIG_HOME",
+    ):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", os.environ["HF_HUB_CACHE"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+class Lab:
+    """Small tables, the fake engine, and the command line to run them with."""
+
+    def __init__(self, folder, monkeypatch, capsys):
+        self.folder, self.monkeypatch, self.capsys = folder, monkeypatch, capsys
+        self.out, self.manifest = folder / "run", folder / "manifest.csv"
+        self.output = ""
+        self.tables("a", "b")
+        self.script()
+
+    def tables(self, *names):
+        for index in range(len(names)):
+            values = np.random.default_rng(index).normal(size=(30 + 3 * index, 3))
+            pd.DataFrame(values, columns=["p", "q", "y"]).to_csv(
+                self.folder / f"{index}.csv", index=False
+            )
+        files = [f"{index}.csv" for index in range(len(names))]
+        pd.DataFrame({"name": names, "file": files, "target": "y"}).to_csv(
+            self.manifest, index=False
+        )
+
+    def script(self, **behaviour):
+        behaviour["journal"] = str(self.folder / "journal.jsonl")
+        self.monkeypatch.setenv("FAKE_ENGINE", json.dumps(behaviour))
+
+    def gpus(self, count, processes=0, memory=0):
+        """A stand-in for nvidia-smi."""
+        tool = self.folder / "bin" / "nvidia-smi"
+        tool.parent.mkdir(exist_ok=True)
+        tool.write_text(
+            f'#!/bin/sh\ncase "$1" in\n*index) seq 0 {count - 1};;\n*pid) seq {processes};;\n'
+            f'*memory*) echo "{memory}, 0";;\n*) echo 580.1;;\nesac\n'
+        )
+        tool.chmod(0o755)
+        self.monkeypatch.setenv("PATH", f"{tool.parent}:{os.environ['PATH']}")
+        self.monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def arguments(self, *overrides):
+        suite = ["suite=files", f"suite.manifest={self.manifest}", "suite.repeats=1"]
+        return ["run", *suite, *FAKE, "candidates=[graph]", f"out={self.out}", *overrides]
+
+    def harness(self, *arguments):
+        status = main([str(argument) for argument in arguments])
+        self.stdout, stderr = self.capsys.readouterr()
+        self.output = self.stdout + stderr
+        return status
+
+    def run(self, *overrides):
+        return self.harness(*self.arguments(*overrides))
+
+    def start(self, *overrides, **options):
+        command = [sys.executable, "-m", "harness", *self.arguments(*overrides)]
+        return subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+        )
+
+    def summary(self, out=None):
+        return json.loads((Path(out or self.out) / "summary.json").read_text())
+
+    def journal(self, event=None):
+        path = self.folder / "journal.jsonl"
+        entries = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+        return [entry for entry in entries if event in (None, entry["event"])]
+
+    def forget(self):
+        (self.folder / "journal.jsonl").unlink(missing_ok=True)
+
+    def datasets_run(self):
+        return {entry["dataset"] for entry in self.journal("begin")}
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(plots, "figures", lambda run, summary: ())  # test_report.py draws them.
+    return Lab(tmp_path, monkeypatch, capsys)

@@ -1,0 +1,62 @@
+"""An engine that needs no torch, keeps a journal, and fails as $FAKE_ENGINE says."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+class FakeEngine:
+    def __init__(self, setup, device):
+        self.script = json.loads(os.environ["FAKE_ENGINE"])
+        self.setup, self.gpu = setup, os.environ["CUDA_VISIBLE_DEVICES"]
+        self.note("start")
+        if self.gpu in self.script.get("dead_gpus", ()):
+            raise RuntimeError("CUDA error: no device")
+
+    def describe(self):
+        weights = {"classification": self.script.get("weights", "0" * 64)}
+        return {"device": self.script.get("card", "Fake"), "weights_sha256": weights}
+
+    def open(self, dataset):
+        self.dataset = dataset
+
+    def run_split(self, position):
+        self.note("begin", dataset=self.dataset.name, position=position)
+        time.sleep(self.script.get("pause", 0))
+        predictions = np.linspace(
+            1, 2 + position, self.dataset.splits[position].n_test, dtype=np.float32
+        )
+        if self.gpu in self.script.get("bad_gpus", ()):
+            raise RuntimeError("CUDA error: uncorrectable ECC error")
+        if position == 1 and self.setup.name != "eager":
+            self.misbehave(self.script.get("faults", {}).get(self.dataset.name), predictions)
+        self.note("end", dataset=self.dataset.name, position=position)
+        seconds = (1 + position / 100) * self.script.get("seconds", {}).get(self.setup.name, 1)
+        times = {"time_train_s": 0.0, "time_infer_s": seconds}
+        return {"metric": "rmse", "metric_error": 0.5, **times}, predictions
+
+    def close(self):
+        return {"layouts": [], "held_bytes": 0}
+
+    def misbehave(self, fault, predictions):
+        marker = Path(self.script["journal"]).with_suffix(".crashed")
+        if fault == "crash" or (fault == "crash once" and not marker.exists()):
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGSEGV)
+        elif fault == "hang":
+            time.sleep(600)
+        elif fault == "memory":
+            raise MemoryError("CUDA out of memory")
+        elif fault == "nan":
+            predictions[0] = np.nan
+        elif fault == "one bit":
+            predictions.view(np.uint32)[0] ^= 1
+
+    def note(self, event, **fields):
+        entry = {"event": event, "variant": self.setup.name, "gpu": self.gpu, "pid": os.getpid()}
+        with Path(self.script["journal"]).open("a") as journal:
+            journal.write(json.dumps(entry | fields) + "\n")

@@ -1,0 +1,96 @@
+import dataclasses
+import subprocess
+import sys
+
+import pytest
+
+from harness.compose import compose
+from harness.config import Config, Variant
+from harness.plan import arms
+from tests.conftest import ROOT
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("max_split=3", "max_split"),
+        ("+max_split=3", "max_split"),
+        ("model.sise=small", "sise"),
+        ("+variants.mine.grap=full", "grap"),
+        ("max_splits=many", "many"),
+        ("max_splits=0", "above 0"),
+        ("model.size=tiny", "small, medium, large"),
+        ("suite=openml", "tabarena"),
+        ("candidates=[fast]", "no variant 'fast'"),
+        ("candidates=[graph,graph]", "twice"),
+        ("datasets=[c]", "no dataset 'c'"),
+        ("datasets=[]", "selects nothing"),
+        ("gpus=[0]", "0 GPU(s)"),
+        ("gates.tolerance=nan", "gates.tolerance"),
+        ("model.weights=/nowhere", "classifier.pt"),
+        ("variants.graph.ref=main", "repo with ref"),
+        ("variants.graph.release=latest", "no version number"),
+        ("words", "Bad config"),
+    ],
+)
+def test_bad_config_is_refused_before_anything_is_written(lab, override, message):
+    assert lab.run(override) == 2
+    assert message in lab.output
+    assert not lab.out.exists()
+
+
+def test_paths_and_names_are_taken_as_typed():
+    text = "données (v2), a=b/${HOME}[1].csv"
+    config = compose(["suite=files", f"suite.table={text}", "suite.target=null", f"out='{text}'"])
+    assert (config.suite.table, config.suite.target, config.out) == (text, "null", text)
+
+
+def test_a_variant_can_be_defined_on_the_command_line():
+    overrides = ["+variants.a.release=0.2.0", "+variants.a.graph=full", "+variants.b={tree:x}"]
+    variants = compose([*overrides, "candidates=[a,b]"]).variants
+    assert variants["a"] == Variant(release="0.2.0", graph="full")
+    assert variants["b"] == Variant(tree="x")
+
+
+def test_the_shipped_experiments_compose():
+    variants = arms(compose(["experiment=pr994"])).values()
+    assert [(v.ref, v.graph) for v in variants] == [
+        ("refs/pull/994/head", mode) for mode in ("none", "network", "full")
+    ]
+    assert [v.release for v in arms(compose(["experiment=releases"])).values()] == [
+        "0.2.0",
+        "0.2.1",
+    ]
+
+
+@pytest.mark.parametrize("suite", ["tabarena", "shapes"])
+def test_a_dry_run_prints_the_plan_offline(lab, suite):
+    lab.gpus(2)
+    assert lab.harness("run", f"suite={suite}", "dry_run=true") == 0
+    assert "51 datasets, 816 splits" in lab.stdout
+    assert "GPU 0, GPU 1" in lab.stdout
+    assert "the pretrained weights" in lab.stdout
+    assert ("51 OpenML task(s)" in lab.stdout) is (suite == "tabarena")
+
+
+def test_benchmark_fits_its_suite_to_the_machine(lab):
+    lab.harness("benchmark", "dry_run=true")
+    assert ("Suite: demo" in lab.stdout, "Weights: auto" in lab.stdout) == (True, True)
+    lab.gpus(1)
+    lab.harness("benchmark", "dry_run=true")
+    assert ("Suite: tabarena" in lab.stdout, "Weights: pretrained" in lab.stdout) == (True, True)
+
+
+def test_report_imports_no_torch(lab):
+    assert lab.run("datasets=[a]") == 0
+    code = "import sys, harness.cli as c; sys.exit(c.main(sys.argv[1:]) or 'torch' in sys.modules)"
+    (lab.out / "report.md").unlink()
+    subprocess.run([sys.executable, "-c", code, "report", lab.out], check=True)
+    assert (lab.out / "speedup.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_key_is_documented():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    for name, value in dataclasses.asdict(Config()).items():
+        keys = [f"{name}.{key}" for key in value] if value and isinstance(value, dict) else [name]
+        assert [key for key in keys if f"`{key}" not in manual] == []

@@ -1,0 +1,134 @@
+"""The real model, through tabarena's runner, from real sources."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import sdm
+import torch
+
+from harness.assets.weights import Weights
+from harness.config import Model
+from harness.upstream import hub, kumo
+
+from .loopback import Loopback
+from .repositories import Repository
+
+MODEL_FILE = "sdm/models/kumo/tabular/model.py"
+PATCH = """
+_forward = _KumoTabular.forward
+def _changed(self, x, y, categorical_mask, *, cache=None):
+    out = _forward(self, x, y, categorical_mask, cache=cache)
+    {}
+_KumoTabular.forward = _changed
+"""
+
+
+@pytest.fixture
+def small_run(lab):
+    return [
+        "suite=files",
+        f"suite.manifest={lab.manifest}",
+        "suite.repeats=1",
+        "datasets=[a]",
+        "model.num_estimators=2",
+        f"out={lab.out}",
+    ]
+
+
+def checkpoint(task, path):
+    model = kumo.build(task, Model(), Weights("seeded", 3), torch.device("cpu"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(kumo.network(model, task).state_dict(), path)
+    return kumo.weights_sha256(model)
+
+
+def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, monkeypatch):
+    wheels = Path(os.environ.get("HARNESS_TEST_WHEELS", "absent"))
+    if not wheels.is_dir():
+        pytest.skip("the releases' wheels are absent: `make test` fetches them")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
+    snapshot, reference = (
+        hub.cache_folder() / "snapshots" / ("a" * 40),
+        hub.cache_folder() / "refs" / hub.REVISION,
+    )
+    hashes = {
+        "classification": checkpoint("classification", snapshot / "small" / "classifier.pt"),
+        "regression": checkpoint("regression", snapshot / "small" / "regressor.pt"),
+    }
+    reference.parent.mkdir()
+    reference.write_text(snapshot.name)
+    demo = [
+        "suite=demo",
+        "datasets=[iris]",
+        "max_splits=2",
+        "model.num_estimators=2",
+        f"out={lab.out}",
+    ]
+    assert lab.harness("run", "experiment=releases", *demo, "references=false") == 0
+    assert lab.harness("references", lab.out) == 0
+    summary = lab.summary()
+    assert (summary["comparisons"]["v0_2_1"]["identical"], summary["weights"]["kind"]) == (
+        2,
+        "pretrained",
+    )
+    assert summary["variants"]["v0_2_0"]["elo"] == summary["variants"]["v0_2_1"]["elo"] is not None
+    assert len(summary["pool"]["methods"]) == 3
+    assert hashes["classification"] in (lab.out / "report.html").read_text()
+    assert pd.read_csv(lab.out / "splits.csv").prediction_sha256.nunique() == 2
+
+
+def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run):
+    repo = Repository(lab.folder / "repo", Path(sdm.__file__).parent)
+    source = (repo.path / MODEL_FILE).read_text()
+    # It winds the runner's clock on, so that the verdict does not hang on this machine's load.
+    slow = "import time; now = time.time; time.time = lambda: now() + 1000; return out"
+    repo.branch("slow", {MODEL_FILE: source + PATCH.format(slow)})
+    repo.branch("off", {MODEL_FILE: source + PATCH.format("return out * 1.0001")})
+    checkpoint("regression", lab.folder / "weights" / "regressor.pt")
+    third = [f"+variants.off.repo={repo.path}", "+variants.off.ref=off", "candidates=[head,off]"]
+    options = [
+        f"model.weights={lab.folder / 'weights'}",
+        "references=false",
+        "gates.max_slowdown=20",
+    ]
+    assert (
+        lab.harness("compare", "--repo", repo.path, "main", "slow", *small_run, *third, *options)
+        == 1
+    )
+    slowed, changed = lab.summary()["comparisons"].values()
+    assert (slowed["identical"], slowed["geometric_mean"]["verdict"]) == (3, "slower")
+    assert "slower on" in slowed["gate_failures"][0]
+    assert changed["gate_failures"] == ["predictions differ on 3 of 3 splits"]
+    assert 0 < changed["differences"][0]["max_abs"] < 1e-2
+
+
+def test_a_branch_that_the_adapter_does_not_fit(lab, small_run):
+    repo = Repository(lab.folder / "repo")
+    (repo.path / "sdm" / "models.py").touch()
+    options = ["candidates=[]", "model.weights=seeded"]
+    assert (
+        lab.harness("compare", "--repo", repo.path, "WORKTREE", "main", *small_run, *options) == 2
+    )
+    assert ("adapter does not fit" in lab.output, "KumoTabular" in lab.output) == (True, True)
+
+
+def test_weights_are_downloaded_or_missed_loudly(lab, monkeypatch):
+    with Loopback() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+        once = "limits.download_attempts=1"
+        assert lab.run("model.weights=pretrained", once) == 2
+        assert ("404" in lab.output, "model.weights=seeded" in lab.output) == (True, True)
+        assert lab.run("model.weights=auto", "datasets=[a]", once) == 0
+        assert ("Using SEEDED weights" in lab.output, "seeded weights" in lab.stdout) == (
+            True,
+            True,
+        )
+        for name in ("classifier", "regressor"):
+            path = f"/{hub.REPOSITORY}/resolve/{hub.REVISION}/small/{name}.pt"
+            server.files[path] = name.encode()
+            server.extra_headers[path] = {"ETag": f'"{name}"', "X-Repo-Commit": "b" * 40}
+        assert lab.harness("prefetch", "suite=demo", "model.weights=pretrained") == 0
+    assert hub.cached("small/regressor.pt").read_bytes() == b"regressor"

@@ -1,0 +1,141 @@
+"""The `tabarena` suite through the real OpenML client and the real result store."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.assets.downloads import DownloadError
+
+from .conftest import FAKE
+from .loopback import Loopback
+
+XMLNS = 'xmlns:oml="http://openml.org/openml"'
+ROWS = 30
+DIABETES = 363629  # Its id in TabArena, so that the suite takes it for an official task.
+
+
+def serve_task(server, task):
+    rows = "".join(f"{i / 7},{'xy'[i // 3 % 2]}\n" for i in range(ROWS))
+    table = f"@relation t\n@attribute a numeric\n@attribute class {{x,y}}\n@data\n{rows}"
+    columns = "".join(f"@attribute {name} numeric\n" for name in ("rowid", "repeat", "fold"))
+    splits = f"@relation s\n@attribute type {{TRAIN,TEST}}\n{columns}@data\n" + "".join(
+        f"{'TEST' if row % 3 == fold else 'TRAIN'},{row},{repeat},{fold}\n"
+        for repeat in range(10)
+        for fold in range(3)
+        for row in reversed(range(ROWS))
+    )
+    labels = "".join(f"<oml:nominal_value>{label}</oml:nominal_value>" for label in "xy")
+    features = "".join(
+        f"<oml:feature><oml:index>{i}</oml:index><oml:name>{name}</oml:name>"
+        f"<oml:data_type>{kind}</oml:data_type>{values}</oml:feature>"
+        for i, (name, kind, values) in enumerate([
+            ("a", "numeric", ""),
+            ("class", "nominal", labels),
+        ])
+    )  # fmt: skip
+    files = {
+        f"/api/task/{task}": f"""<oml:task {XMLNS}><oml:task_id>{task}</oml:task_id>
+            <oml:task_type_id>1</oml:task_type_id><oml:task_type>Classification</oml:task_type>
+            <oml:input name="source_data"><oml:data_set><oml:data_set_id>7</oml:data_set_id>
+            <oml:target_feature>class</oml:target_feature></oml:data_set></oml:input>
+            <oml:input name="estimation_procedure"><oml:estimation_procedure><oml:id>1</oml:id>
+            <oml:type>crossvalidation</oml:type>
+            <oml:data_splits_url>{server.url}/splits</oml:data_splits_url>
+            <oml:parameter name="number_repeats">10</oml:parameter>
+            <oml:parameter name="number_folds">3</oml:parameter>
+            </oml:estimation_procedure></oml:input></oml:task>""",
+        "/api/data/7": f"""<oml:data_set_description {XMLNS}><oml:id>7</oml:id>
+            <oml:name>t</oml:name><oml:version>1</oml:version><oml:format>ARFF</oml:format>
+            <oml:url>{server.url}/table</oml:url>
+            <oml:md5_checksum>{hashlib.md5(table.encode()).hexdigest()}</oml:md5_checksum>
+            </oml:data_set_description>""",
+        "/api/data/features/7": f"<oml:data_features {XMLNS}>{features}</oml:data_features>",
+        "/table": table,
+        "/splits": splits,
+    }
+    server.files.update({path: text.encode() for path, text in files.items()})
+
+
+@pytest.fixture
+def server():
+    with Loopback() as server:
+        serve_task(server, 5), serve_task(server, DIABETES)
+        yield server
+
+
+def cached_files():
+    root = Path(os.environ["OPENML_CACHE_DIR"])
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def command(lab, verb, server, *overrides):
+    fixed = [f"suite.server='{server.url}/api'", "candidates=[]", "max_splits=4", f"out={lab.out}"]
+    return lab.harness(verb, *FAKE, *fixed, *overrides)
+
+
+def test_prefetch_outlasts_faults_and_the_run_then_needs_no_network(lab, server):
+    server.faults.update({"/api/task/5": ["fail"], "/table": ["cut"], "/splits": ["cut silently"]})
+    assert command(lab, "prefetch", server, "suite.tasks=[5]", "limits.download_attempts=4") == 0
+    assert not any(server.faults.values())
+    server.requests.clear()
+    before = cached_files()
+    assert command(lab, "run", server, "suite.tasks=[5]") == 0
+    assert (server.requests, cached_files()) == ([], before)
+    assert lab.summary()["finished"] == {"datasets": 1, "splits": 4}
+
+    next(path for path in before if path.name == "features.xml").unlink()
+    half = cached_files()
+    assert command(lab, "run", server, "suite.tasks=[5]", "dry_run=true") == 0
+    assert ("half-filled" in lab.stdout, "features.xml" in lab.stdout) == (True, True)
+    server.faults["/table"] = ["stall"]
+    limits = ["limits.download_attempts=1", "limits.download_stall_s=2"]
+    assert command(lab, "run", server, "suite.tasks=[5]", *limits) == 2
+    for said in ("half-filled", "nothing arrived for 2 s", "suite=shapes"):
+        assert said in lab.output
+    assert cached_files() == half
+
+
+def test_a_real_cached_task(lab, real_data):
+    cache = Path(os.environ["OPENML_CACHE_DIR"]) / "org" / "openml" / "www"
+    shutil.copytree(real_data / "openml-cache" / "org" / "openml" / "test", cache)
+    before = cached_files()
+    assert lab.harness("run", *FAKE, "suite.tasks=[1882]", "candidates=[]", f"out={lab.out}") == 0
+    assert lab.summary()["finished"] == {"datasets": 1, "splits": 100}
+    assert cached_files() == before
+
+
+FILL_STORE = """
+import pandas as pd
+from tabarena.contexts import TabArenaContext
+context = TabArenaContext(backend="native")
+for rank, method in enumerate(context.methods):
+    name = "RF (default)" if method == "RandomForest" else method
+    results = pd.DataFrame({"fold": range(2 if method == "TabM" else 30), "dataset": "diabetes"})
+    results = results.assign(method=name, metric_error=(rank + results.fold * 7) % 40 / 40)
+    for path in context.method_metadata(method=method).path_results_files():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        results.assign(time_train_s=1.0, time_infer_s=1.0).to_parquet(path)
+"""
+
+
+def test_official_elo_is_added_later_from_tabarenas_store(lab, server, monkeypatch):
+    def unreachable(*_):
+        raise DownloadError("no network")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("harness.assets.official_pool.download", unreachable)
+        assert command(lab, "run", server, "datasets=[diabetes]") == 0
+    assert lab.summary()["variants"]["eager"]["elo"] is None
+    assert lab.summary()["variants"]["eager"]["median_infer_s_per_1k"] > 0
+    subprocess.run([sys.executable, "-c", FILL_STORE], check=True)
+    assert lab.harness("report", lab.out) == 0
+    summary = lab.summary()
+    assert summary["variants"]["eager"]["elo"] > 0
+    assert summary["pool"]["methods"]["RF (default)"]["elo"] == 1000
+    assert "TabM" in summary["pool"]["methods"]
+    assert "TabArena's official results" in lab.stdout

@@ -1,0 +1,93 @@
+import shutil
+from html.parser import HTMLParser
+
+import pandas as pd
+import pytest
+
+from harness.cli import main
+from harness.report import markdown, plots
+from harness.store.folder import RunFolder
+from tests.conftest import ROOT
+
+from .made_up_run import made_up_run
+
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "=cmd|' /C calc'!A0",
+    "../../up",
+    r"$\frac{$ [x](y) 表",
+    "_A\nB",
+]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts += [text] if text.strip() else []
+
+
+def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
+    run = made_up_run(tmp_path / "deep" / "run", HOSTILE, candidates=3).path
+    assert main(["report", str(run)]) == 0
+    page = Page(run / "report.html")
+    assert page.texts[0] == "Passed: identical predictions"
+    assert "script" not in page.tags
+    assert set(HOSTILE) <= set(page.texts)
+    assert [link[:19] for link in page.links] == ["data:image/svg+xml;"] * len(plots.NAMES)
+    for suffix in ("png", "svg"):
+        assert {path.stem for path in run.rglob(f"*.{suffix}")} == set(plots.NAMES)
+    for drawing in run.rglob("*.svg"):
+        assert "Made-up card, made-up data, seeded weights" in drawing.read_text()
+    assert "'=cmd|' /C calc'!A0" in set(pd.read_csv(run / "splits.csv").dataset)
+    text = (run / "report.md").read_text()
+    assert "<script>" not in text
+    assert "Elo from seeded weights says nothing of accuracy" in text
+    table = text.partition("</summary>")[2].strip().splitlines()[: 2 + len(HOSTILE)]
+    assert len({line.replace(r"\|", "").count("|") for line in table}) == 1
+    assert [
+        path for path in tmp_path.rglob("*") if path.is_file() and run not in path.parents
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "escaped"),
+    [
+        ("wine_quality", "wine_quality"),
+        ("_a_ *b* #1", r"\_a\_ \*b\* \#1"),
+        ("@me http://x", "@\u2060me http\\://x"),
+    ],
+)
+def test_markdown_escapes(text, escaped):
+    assert markdown.escape(text) == escaped
+
+
+def test_elo_is_added_once_its_pool_is_there(lab):
+    folder = made_up_run(lab.out, ["a", "b"])
+    hidden = shutil.move(folder.file("references", "a"), lab.folder)
+    assert lab.harness("report", lab.out) == 0
+    assert lab.summary()["variants"]["eager"]["elo"] is None
+    assert "No Elo yet" in lab.stdout
+    shutil.move(hidden, folder.file("references", "a"))
+    assert lab.harness("report", lab.out) == 0
+    summary = lab.summary()
+    assert summary["variants"]["eager"]["elo"] == summary["variants"]["graph"]["elo"] != 1000
+    assert summary["pool"]["methods"]["Random forest"]["elo"] == 1000
+
+
+def test_the_committed_run_opens_whole_and_gives_its_own_figures(lab):
+    committed = ROOT / "results" / "real-tables"
+    shutil.copytree(committed, lab.out)
+    assert lab.harness("report", lab.out) == 0
+    assert len(RunFolder(lab.out).load().splits()) == 3 * 294
+    for name, comparison in lab.summary(committed)["comparisons"].items():
+        rebuilt = lab.summary()["comparisons"][name]
+        assert rebuilt["identical"] == comparison["identical"]
+        assert rebuilt["speedups"] == pytest.approx(comparison["speedups"])

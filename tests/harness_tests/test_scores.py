@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from harness.scores import elo, identity, speed
+from harness.suites.catalog import catalog
+
+
+@pytest.fixture
+def published(real_data):
+    results = pd.read_csv(real_data / "published" / "lite_results_per_split.csv").assign(repeat=0)
+    return results, pd.read_csv(
+        real_data / "published" / "lite_leaderboard.csv", index_col="method"
+    )
+
+
+def test_the_published_elo_is_reproduced(published, monkeypatch):
+    monkeypatch.setenv("TABARENA_LEGACY_ELO_SOLVER_TOL", "1")
+    results, expected = published
+    ours = elo.leaderboard(results, "RF (default)")["elo"]
+    assert len(ours) == 78
+    assert ours.to_dict() == pytest.approx(expected["elo"].to_dict(), abs=0.051)
+
+
+def test_the_published_time_per_thousand_rows_is_reproduced(published):
+    results, expected = published
+    test_rows = pd.Series({entry.name: entry.rows / 3 for entry in catalog()})
+    ours = {m: speed.median_infer_s_per_1k(own, test_rows) for m, own in results.groupby("method")}
+    assert ours == pytest.approx(expected["median_time_infer_s_per_1K"].to_dict(), rel=0.002)
+
+
+def test_a_rounding_error_does_not_part_two_variants(published):
+    results, _ = published
+    own, pool = (
+        results[results.method == "CAT (default)"],
+        results[results.method != "CAT (default)"],
+    )
+    ratings = [
+        elo.leaderboard_with(
+            own.assign(metric_error=own.metric_error + shift), pool, "RF (default)", "ours"
+        ).loc["ours", "elo"]
+        for shift in (0, 1e-12)
+    ]
+    assert ratings[0] == pytest.approx(ratings[1], abs=1)
+
+
+def test_time_is_a_mean_over_splits_then_a_median_over_datasets():
+    splits = pd.DataFrame({"dataset": [*"aaabc"], "time_infer_s": [7, 1, 1, 1, 100]})
+    assert speed.median_infer_s_per_1k(splits, pd.Series({"a": 500, "b": 1000, "c": 1000})) == 6
+
+
+@pytest.mark.parametrize("splits", [9, 30])
+def test_intervals_hold_the_true_speedup_95_times_in_100(splits):
+    random = np.random.default_rng(0)
+
+    def measure():
+        drift = random.lognormal(0, 0.2, splits)
+        return speed.speedup(*(drift * random.lognormal(0, 0.1, splits) * s for s in (1.5, 1)))
+
+    for draw in (measure, lambda: speed.geometric_mean([measure() for _ in range(4)])):
+        described = [draw().described(0) for _ in range(1000)]
+        assert 0.925 < np.mean([d["low"] < 1.5 < d["high"] for d in described]) < 0.975
+
+
+@pytest.mark.parametrize(
+    ("candidate", "verdict"),
+    [
+        ([0.5, 0.51, 0.49], "faster"),
+        ([2, 2.1, 1.9], "slower"),
+        ([0.99] * 3, "no clear change"),
+        ([0.1, 1.5, 0.5], "no clear change"),
+        ([0.1], "no clear change"),
+    ],
+)
+def test_verdicts(candidate, verdict):
+    estimate = speed.speedup(np.ones(len(candidate)), np.array(candidate))
+    assert estimate.described(0.02)["verdict"] == verdict
+
+
+def test_phases():
+    events = ["eager", "capture", "replay", "replay", "replay", "replay"]
+    found = speed.phases(np.full(6, 4.0), np.array([5, 8, 2, 2, 2, 2.0]), events)
+    assert found == {"first_call": 0.8, "steady_state": 2, "captured": True, "break_even_split": 5}
+    assert (
+        speed.phases(np.ones(6), np.array([1, 9, 1, 1, 1, 1.0]), events)["break_even_split"] is None
+    )
+
+
+def test_identity_is_about_bits():
+    zeros = np.zeros(4, np.float32)
+    assert identity.difference(zeros, zeros.copy()) is None
+    assert identity.difference(zeros, -zeros) == {"values": 4, "of": 4, "max_abs": 0}
+    assert "type" in identity.difference(zeros, zeros.astype(float))["note"]
+    assert "shape" in identity.difference(zeros, zeros[:2])["note"]
+    assert "NaN" in identity.difference(zeros * np.nan, zeros * np.nan)["note"]

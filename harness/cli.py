@@ -2,7 +2,9 @@
 
 import argparse
 import errno
+import io
 import signal
+import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +17,8 @@ WORKING_TREE = "WORKTREE"
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name must not crash a plain terminal.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return _dispatch(arguments)

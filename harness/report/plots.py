@@ -121,8 +121,8 @@ def _time_per_split(run: Run, summary: Summary) -> Figure:
             own = [row for row in run.results[name].rows if row["variant"] == variant]
             _draw_splits(axes, own, style.look(summary, variant)["color"])
         axes.set_title(style.short(name, 34), fontsize=9, y=1)
-        axes.set_ylim(bottom=0)
-        axes.locator_params(nbins=4, integer=True, min_n_ticks=1)
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+        axes.locator_params(nbins=5, integer=True, min_n_ticks=2)
     lines = [
         Line2D([], [], color=style.look(summary, v)["color"], label=v) for v in summary["variants"]
     ]
@@ -180,7 +180,7 @@ def _saving_against_memory(
 
 def _elo_against_time(summary: Summary) -> Figure:
     pool = summary["pool"]
-    title = f"Elo within {pool['name']}, which were timed on other hardware"
+    title = f"Elo within {pool['name']} (not timed beside the variants)"
     if summary["weights"]["kind"] == "seeded":
         title += "\nElo from seeded weights says nothing of accuracy"
     figure = style.new_figure(summary, title, 9, 4.8)

@@ -19,6 +19,7 @@ _NAME_LENGTH = 44
 SETTINGS = {
     "axes.spines.right": False,
     "axes.spines.top": False,
+    "figure.constrained_layout.w_pad": 0.12,
     "font.size": 9,
     "grid.color": "#e4e4e4",
     "axes.axisbelow": True,
@@ -52,6 +53,8 @@ def plain_log_ticks(axis: Axis, unit: str = "") -> None:
     low, high = axis.get_view_interval()
     steps = (1,) if high / low > 300 else (1, 2, 5) if high / low > 12 else (1, 1.5, 2, 3, 4, 6, 8)
     narrow = high / low < 2.5
-    axis.set_major_locator(ticker.MaxNLocator(6) if narrow else ticker.LogLocator(subs=steps))
+    axis.set_major_locator(
+        ticker.MaxNLocator(7, steps=[1, 2, 5, 10]) if narrow else ticker.LogLocator(subs=steps)
+    )
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:,.10g}{unit}"))
     axis.set_minor_locator(ticker.NullLocator())

@@ -1,6 +1,7 @@
 """Speedups, their 95% intervals, and the word for each."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
+
+_ONE_OF_A_KIND = {"capture", "guard failed"}
+# A split with none like it is taken to be this much noisier than the noisiest group.
+_LONE_SPLIT_NOISE = 2
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,37 @@ class Estimate:
         return {"speedup": math.exp(self.value), "low": low, "high": high, "verdict": verdict}
 
 
-def speedup(baseline: np.ndarray, candidate: np.ndarray) -> Estimate:
-    """The ratio of mean times. Splits are paired, so what slows both leaves the interval alone."""
-    count = len(baseline)
-    influence = baseline / baseline.mean() - candidate / candidate.mean()
-    variance = float(influence.var(ddof=1)) / count if count > 1 else 0.0
-    return Estimate(math.log(baseline.mean() / candidate.mean()), variance, count - 1)
+def speedup(
+    baseline: np.ndarray, candidate: np.ndarray, events: Sequence[tuple[str, str]]
+) -> Estimate:
+    """The ratio of mean times. `events` says how both variants answered each split.
+
+    That a capture is slow and a replay quick is no noise: a rerun would show it again. Noise is
+    how the paired ratio scatters among splits that were answered alike.
+    """
+    value = math.log(baseline.mean() / candidate.mean())
+    ratios = np.log(baseline / candidate)
+    weights = ((baseline / baseline.sum()) ** 2 + (candidate / candidate.sum()) ** 2) / 2
+    alike = defaultdict(list)
+    for position, pair in enumerate(events):
+        alike[position if _ONE_OF_A_KIND.intersection(pair) else pair].append(position)
+    groups = sorted((g for g in alike.values() if len(g) > 1), key=lambda g: -ratios[g].var(ddof=1))
+    if not groups:
+        return Estimate(value, 0.0, 0)
+    parts = []
+    for group in groups:
+        scatter = (ratios[group] - ratios[group].mean()) ** 2 * len(group) / (len(group) - 1)
+        parts.append(float(weights[group] @ scatter))
+    lone_weight = sum(weights[group[0]] for group in alike.values() if len(group) == 1)
+    parts[0] += float(lone_weight * _LONE_SPLIT_NOISE**2 * ratios[groups[0]].var(ddof=1))
+    return Estimate(value, *_summed(parts, [len(group) - 1 for group in groups]))
+
+
+def _summed(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[float, float]:
+    """A sum of variances, and its degrees of freedom by Welch and Satterthwaite."""
+    total = sum(variances)
+    doubt = sum(v**2 / freedom for v, freedom in zip(variances, freedoms, strict=True))
+    return total, total**2 / doubt if doubt else sum(freedoms)
 
 
 def geometric_mean(estimates: Sequence[Estimate]) -> Estimate:
@@ -47,9 +77,7 @@ def geometric_mean(estimates: Sequence[Estimate]) -> Estimate:
     if not all(estimate.freedom for estimate in estimates):
         spread = float(np.var([e.value for e in estimates], ddof=1)) if count > 1 else 0.0
         return Estimate(value, spread / count, count - 1)  # All there is to go by.
-    total = sum(estimate.variance for estimate in estimates)
-    uncertainty = sum(estimate.variance**2 / estimate.freedom for estimate in estimates)
-    freedom = total**2 / uncertainty if uncertainty else sum(e.freedom for e in estimates)
+    total, freedom = _summed([e.variance for e in estimates], [e.freedom for e in estimates])
     return Estimate(value, total / count**2, freedom)
 
 

@@ -89,8 +89,10 @@ def _comparison(run: Run, splits: pd.DataFrame, name: str, differing: list[Summa
     for dataset in run.finished:
         theirs, own = (by_arm[variant, dataset.name] for variant in (run.experiment.baseline, name))
         before, after = theirs["time_infer_s"].to_numpy(), own["time_infer_s"].to_numpy()
-        events = list(own.get("graph_event", ["eager"] * len(own)))
-        estimates.append(speed.speedup(before, after))
+        their_events, events = (
+            list(x.get("graph_event", ["eager"] * len(x))) for x in (theirs, own)
+        )
+        estimates.append(speed.speedup(before, after, list(zip(their_events, events, strict=True))))
         datasets[dataset.name] = {
             **estimates[-1].described(gates.noise_margin),
             **speed.phases(before, after, events),

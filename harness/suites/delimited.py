@@ -24,6 +24,7 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_INVISIBLE = str.maketrans({"\ufeff": "", "\u200b": "", "\xa0": " "})
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|summe?:?", re.IGNORECASE)
 
@@ -90,7 +91,7 @@ def _decode(content: bytes, stated: str | None) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return unicodedata.normalize("NFC", text).replace("\ufeff", "").rstrip("\x1a")
+            return unicodedata.normalize("NFC", text).translate(_INVISIBLE).rstrip("\x1a")
     raise InputError(
         "it is not text in a known encoding. Save it as UTF-8, or set suite.encoding=."
     )

@@ -1,5 +1,6 @@
 """The `files` suite: tables listed in a manifest, or a single one."""
 
+import difflib
 import functools
 import re
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from harness.config import PROBLEM_TYPES, Config, Suite
-from harness.errors import InputError
+from harness.errors import InputError, tell
 from harness.suites.delimited import read_cells
 from harness.suites.folds import folds_from_test_rows
 from harness.suites.listing import Listing, Table
@@ -37,12 +38,16 @@ def listings(config: Config) -> list[Listing]:
 def _from_manifest(path: Path, suite: Suite) -> list[Listing]:
     cells, _ = read_cells(path, suite.encoding)
     cells.columns = [_loosely(name) for name in cells.columns]
-    unknown = set(cells.columns) - set(_COLUMNS)
-    if unknown or not set(_REQUIRED) <= set(cells.columns) or cells.columns.has_duplicates:
+    absent = set(_COLUMNS) - set(cells.columns)
+    # A column of remarks does no harm, but a misspelt `splits` would swap the splits silently.
+    misspelt = any(difflib.get_close_matches(name, absent) for name in set(cells) - set(_COLUMNS))
+    if misspelt or not set(_REQUIRED) <= set(cells.columns) or cells.columns.has_duplicates:
         raise InputError(
             f"its columns are {', '.join(cells.columns)}. It needs file and target, "
             "and may have name, problem_type and splits, each once."
         )
+    if unused := [name for name in cells.columns if name not in _COLUMNS]:
+        tell(f"{path}: not using the column(s) {', '.join(unused)}.")
     found: dict[str, Listing] = {}
     for line, row in cells.reindex(columns=_COLUMNS, fill_value="").iterrows():
         if not row.file or not row.target:

@@ -13,7 +13,7 @@ _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat"}
 # Among labels these may be labels; among numbers or dates they can only be gaps.
 _GAPS = {"?", "-", "--", ".", "none", "\u2013", "\u2014", "\\n"}
 _TRUTH = {"true": True, "false": False}
-_DRESSING = re.compile(r"[$€£¥]|(?<=\d)[ '\u2019\xa0\u202f](?=\d{3}(?!\d))")
+_DRESSING = re.compile(r"[$€£¥]|(?<=\d)[ '\u2019\u202f](?=\d{3}(?!\d))")
 _MOSTLY = 0.8
 
 
@@ -43,7 +43,12 @@ def typed_columns(
             columns[name] = _as_numbers(column, spellings[name], style)
         else:
             columns[name] = _as_other(column, spellings[name], suite, name == target)
-    return pd.DataFrame(columns)
+    table = pd.DataFrame(columns)
+    numbers = table.select_dtypes("number")
+    only_row_without = numbers.isna().all(axis=1).tolist() == [True] + [False] * (len(table) - 1)
+    if only_row_without and numbers.shape[1] > 1:
+        raise InputError(f"line {table.index[0]} has no number, like a row of units. Remove it.")
+    return table
 
 
 def _bare(text: str) -> str:

@@ -49,13 +49,33 @@ def test_time_is_a_mean_over_splits_then_a_median_over_datasets():
     assert speed.median_infer_s_per_1k(splits, pd.Series({"a": 500, "b": 1000, "c": 1000})) == 6
 
 
+def eager(count):
+    return [("eager", "eager")] * count
+
+
+def test_a_capture_is_no_noise_and_the_interval_still_holds():
+    random = np.random.default_rng(0)
+    before, after = np.array([5] + [1.5] * 14), np.array([5, 3, 0.8] + [0.2] * 12)
+    events = eager(1) + [("eager", "capture")] * 2 + [("eager", "replay")] * 12
+    described = [
+        speed.speedup(
+            *(t * random.lognormal(0, 0.05, 15) for t in (before, after)), events
+        ).described(0.02)
+        for _ in range(500)
+    ]
+    assert {d["verdict"] for d in described} == {"faster"}
+    assert np.mean([d["low"] < before.sum() / after.sum() < d["high"] for d in described]) > 0.95
+
+
 @pytest.mark.parametrize("splits", [9, 30])
 def test_intervals_hold_the_true_speedup_95_times_in_100(splits):
     random = np.random.default_rng(0)
 
     def measure():
         drift = random.lognormal(0, 0.2, splits)
-        return speed.speedup(*(drift * random.lognormal(0, 0.1, splits) * s for s in (1.5, 1)))
+        return speed.speedup(
+            *(drift * random.lognormal(0, 0.1, splits) * s for s in (1.5, 1)), eager(splits)
+        )
 
     for draw in (measure, lambda: speed.geometric_mean([measure() for _ in range(4)])):
         described = [draw().described(0) for _ in range(1000)]
@@ -73,7 +93,7 @@ def test_intervals_hold_the_true_speedup_95_times_in_100(splits):
     ],
 )
 def test_verdicts(candidate, verdict):
-    estimate = speed.speedup(np.ones(len(candidate)), np.array(candidate))
+    estimate = speed.speedup(np.ones(len(candidate)), np.array(candidate), eager(len(candidate)))
     assert estimate.described(0.02)["verdict"] == verdict
 
 

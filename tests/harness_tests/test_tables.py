@@ -92,6 +92,7 @@ REFUSED = {
     "line 3, column 'Size', holds '2.2x5'": CLEAN.replace("2.25", "2.2x5"),
     "which is no date": CLEAN.replace("2024-01-10", "2024-02-31"),
     "line 10 has 1 cell": CLEAN + "Source: our own survey\n",
+    "row of units": CLEAN.replace("\n", "\n-,-,name,,,label\n", 1),
     "row of totals": CLEAN + "Total,28,,,,\n",
     "opens a quote": CLEAN.replace("Köln", '"Köln', 1),
     "no rows": CLEAN.partition("\n")[0],
@@ -155,7 +156,7 @@ def test_a_manifest_as_a_spreadsheet_saves_it(manifest):
         )
         == clean
     )
-    assert manifest("file,target\nt.csv,Label\n") == clean
+    assert manifest("file,target,remarks\nt.csv,Label,mine\n") == clean
 
 
 @pytest.mark.parametrize(

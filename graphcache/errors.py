@@ -2,6 +2,7 @@
 
 CHANGES_ARGUMENTS = "changes a list or dict that it is given"
 UNSEEDED_DRAW = "an unseeded random draw"
+WRITES_TO_INPUTS = "writes to its inputs or weights"
 
 
 class Declined(Exception):

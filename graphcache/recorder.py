@@ -17,7 +17,13 @@ from torch.utils import _python_dispatch as dispatch
 
 from graphcache import exits, guards
 from graphcache.call import Call
-from graphcache.errors import CHANGES_ARGUMENTS, UNSEEDED_DRAW, Declined, first_line
+from graphcache.errors import (
+    CHANGES_ARGUMENTS,
+    UNSEEDED_DRAW,
+    WRITES_TO_INPUTS,
+    Declined,
+    first_line,
+)
 from graphcache.layout import exact_copy, same_bits
 from graphcache.nesting import current
 from graphcache.operators import Kind, Operator, describe
@@ -60,24 +66,32 @@ class Recorder(dispatch.TorchDispatchMode):
         self.tape.inputs = [self._origins.add_foreign(t) if t.numel() else None for t in inputs]
         seeds = [generator.get_state() for generator in given.generators]
         random_state = global_random_state(call.device)
+        answered = False
         current.recorder = self
         try:
             with exits.watched(), autocast_cache_off(), torch._C._AutoDispatchBelowAutograd(), self:
                 result = function(*args, **kwargs)
+            answered = is_unchanged((args, kwargs), given.skeleton, inputs)
+            if not answered:
+                self.decline(CHANGES_ARGUMENTS)  # It changed our copy; the caller's is still due.
+        except torch.OutOfMemoryError:  # A recording holds more than an eager call does.
+            if self.refusal == WRITES_TO_INPUTS:
+                raise
+            self.decline("ran out of memory while it was recorded")
         finally:
             current.recorder = None
         if global_random_state(call.device) != random_state:
             self.decline(UNSEEDED_DRAW)
-        if not is_unchanged((args, kwargs), given.skeleton, inputs):
-            self.decline(CHANGES_ARGUMENTS)  # It changed our copy, so the caller's is still due.
-            for generator, seed in zip(given.generators, seeds, strict=True):
-                generator.set_state(seed)
-            result = function(*call.args, **call.kwargs)
         if self.refusal is None:
             with self._declining():
                 self._finish(result)
         del self._origins, self._transcriber
-        return result
+        if answered:
+            return result
+        self.tape = Tape()
+        for generator, seed in zip(given.generators, seeds, strict=True):
+            generator.set_state(seed)
+        return function(*call.args, **call.kwargs)
 
     def decline(self, reason: str) -> None:
         self.refusal = self.refusal or reason

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphcache import guards
-from graphcache.errors import Declined
+from graphcache.errors import WRITES_TO_INPUTS, Declined
 from graphcache.operators import DRAWS_BY_SHAPE, TRANSFERS, UNINITIALISED, Kind, Operator
 from graphcache.origins import Origins, is_borrowed, storage_of
 from graphcache.tape import Slot, SlotList, Step, Tape
@@ -247,7 +247,7 @@ class Transcriber:
     def _mark_written(self, written: list[Tensor], varying: bool) -> list[int]:
         storages = [storage_of(tensor) for tensor in written if tensor.numel()]
         if not self._origins.foreign.isdisjoint(storages):
-            raise Declined("writes to its inputs or weights")
+            raise Declined(WRITES_TO_INPUTS)
         self._origins.unwritten.difference_update(storages)
         if varying:
             self._origins.varying.update(storages)

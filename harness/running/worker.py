@@ -10,6 +10,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from harness.assets.sources import Source
+from harness.disk import code_sha256
+from harness.engines.protocol import Engine, Setup
+from harness.errors import InputError
 from harness.processes import end_with_parent
 
 
@@ -39,16 +43,12 @@ def main() -> None:
 
 
 def _failure(error: Exception) -> tuple[str, str]:
-    from harness.errors import InputError
-
     if isinstance(error, InputError):
         return "bad input", str(error)
     return "failed", f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
 
 
-def _start(setup: Any, device: str) -> tuple[Any, dict[str, Any]]:
-    from harness.errors import InputError
-
+def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:
     module, _, name = setup.engine.rpartition(".")
     proof = _prove_source(setup.source) if setup.source and setup.source.built else {}
     try:
@@ -61,11 +61,8 @@ def _start(setup: Any, device: str) -> tuple[Any, dict[str, Any]]:
     return engine, {**engine.describe(), **proof}
 
 
-def _prove_source(source: Any) -> dict[str, str]:
+def _prove_source(source: Source) -> dict[str, str]:
     """Checks where the package really came from, and hashes the files that are there."""
-    from harness.disk import code_sha256
-    from harness.errors import InputError
-
     try:
         package = importlib.import_module(source.package.name)
     except Exception as error:

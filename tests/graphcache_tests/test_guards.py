@@ -288,6 +288,17 @@ def test_an_error_while_recording_reaches_the_caller_and_the_cache_goes_on(devic
     assert cache(x).tolist() == [2, 2]
 
 
+def test_a_recording_that_runs_out_of_memory_is_answered_eagerly(device):
+    def function(x):
+        if torch._C._len_torch_dispatch_stack():
+            raise torch.OutOfMemoryError
+        return x + 1
+
+    cache = guarded(function, device)
+    assert [cache(torch.ones(1, device=device)).item() for _ in range(3)] == [2, 2, 2]
+    assert "out of memory" in cache.stats()[0].reason
+
+
 def test_guards_and_opaque_steps_make_one_graph():
     backend = HostBackend()
     step = opaque(lambda x: native_kernel(x, torch.empty_like))

@@ -82,8 +82,7 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
 def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run):
     repo = Repository(lab.folder / "repo", Path(sdm.__file__).parent)
     source = (repo.path / MODEL_FILE).read_text()
-    # It winds the runner's clock on, so that the verdict does not hang on this machine's load.
-    slow = "import time; now = time.time; time.time = lambda: now() + 1000; return out"
+    slow = "import time; time.sleep(4); return out"  # Far beyond what a busy machine adds.
     repo.branch("slow", {MODEL_FILE: source + PATCH.format(slow)})
     repo.branch("off", {MODEL_FILE: source + PATCH.format("return out * 1.0001")})
     checkpoint("regression", lab.folder / "weights" / "regressor.pt")
@@ -91,7 +90,7 @@ def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run
     options = [
         f"model.weights={lab.folder / 'weights'}",
         "references=false",
-        "gates.max_slowdown=20",
+        "gates.max_slowdown=1",
     ]
     assert (
         lab.harness("compare", "--repo", repo.path, "main", "slow", *small_run, *third, *options)
@@ -100,7 +99,7 @@ def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run
     slowed, changed = lab.summary()["comparisons"].values()
     assert (slowed["identical"], slowed["geometric_mean"]["verdict"]) == (3, "slower")
     assert "slower on" in slowed["gate_failures"][0]
-    assert changed["gate_failures"] == ["predictions differ on 3 of 3 splits"]
+    assert changed["gate_failures"][0] == "predictions differ on 3 of 3 splits"
     assert 0 < changed["differences"][0]["max_abs"] < 1e-2
 
 

@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tqdm import tqdm
+
 from harness.config import Limits
 from harness.processes import child_environment, end_with_parent, kill, last_line
 
@@ -44,17 +46,20 @@ def _attempt(function: str, arguments: list[object], growing: Path, stall_s: flo
                 env=child_environment(),
                 start_new_session=True,
             )
+        bar = tqdm(desc="Received", unit="B", unit_scale=True, leave=False, delay=3, disable=None)
         try:
-            progress, since = None, time.monotonic()
+            progress, since, at_first = None, time.monotonic(), _bytes_in(growing)
             while child.poll() is None:
                 time.sleep(_POLL_S)
                 now = imported.exists(), _bytes_in(growing)
+                bar.update(max(now[1] - at_first - bar.n, 0))
                 if now != progress:
                     progress, since = now, time.monotonic()
                 if time.monotonic() - since > (stall_s if now[0] else _IMPORT_LIMIT_S):
                     return f"nothing arrived for {stall_s:g} s (limits.download_stall_s)"
         finally:
             kill(child)
+            bar.close()
         return last_line(log.read_text(errors="replace")) if child.returncode else None
 
 

@@ -96,7 +96,8 @@ def problems(summary: Summary) -> list[str]:
     for failure in summary["failures"]:
         place = ", ".join(filter(None, (failure["dataset"], failure["variant"])))
         log = f" Log: {failure['log']}" if failure["log"] else ""
-        mended = failure["dataset"] and failure["dataset"] not in summary["missing"]
+        timed = failure["dataset"] and failure["variant"] in ("", *summary["variants"])
+        mended = timed and failure["dataset"] not in summary["missing"]
         kind = "Failure, later rerun" if mended else "Failure"
         lines.append(f"{kind}: {place}{': ' if place else ''}{failure['message']}.{log}")
     return lines + [f"Warning: {warning}" for warning in summary["warnings"]]

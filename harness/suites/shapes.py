@@ -17,6 +17,7 @@ from harness.suites.folds import make_folds
 from harness.suites.listing import Listing, Table
 
 _INFORMATIVE_FEATURES = 8
+_WIDE_FEATURES = 35
 
 
 def listings(config: Config) -> list[Listing]:
@@ -29,7 +30,12 @@ def listings(config: Config) -> list[Listing]:
 def twin(entry: CatalogEntry, seed: int) -> Table:
     random = np.random.default_rng([seed, zlib.crc32(entry.name.encode())])
     categorical = random.permutation(entry.features) < entry.categorical_features
-    columns = [(_levels if kind else _numbers)(random, entry.rows) for kind in categorical]
+    # Wide tables, such as chemical descriptors, hold many counts that are nearly always zero.
+    sparse_share = 0.3 if entry.features >= _WIDE_FEATURES else 0.03
+    columns = [
+        _levels(random, entry.rows) if kind else _numbers(random, entry.rows, sparse_share)
+        for kind in categorical
+    ]
     target = _target(random, columns, entry.classes)
     if random.random() < 0.4:
         for position in random.choice(entry.features, max(entry.features // 5, 1), replace=False):
@@ -56,15 +62,16 @@ def _levels(random: np.random.Generator, rows: int) -> pd.Series:
     return pd.Series(levels.remove_unused_categories())
 
 
-def _numbers(random: np.random.Generator, rows: int) -> pd.Series:
-    kind = random.choice(["normal", "skewed", "count", "sparse"], p=[0.45, 0.35, 0.17, 0.03])
+def _numbers(random: np.random.Generator, rows: int, sparse_share: float) -> pd.Series:
+    shares = [*np.array([0.46, 0.36, 0.18]) * (1 - sparse_share), sparse_share]
+    kind = random.choice(["normal", "skewed", "count", "sparse"], p=shares)
     if kind == "normal":
         return pd.Series(random.normal(random.uniform(-50, 50), random.uniform(1, 20), rows))
     if kind == "skewed":
         return pd.Series(random.lognormal(2, random.uniform(0.3, 1.5), rows).round(1))
     if kind == "count":
         return pd.Series(random.poisson(random.uniform(0.5, 20), rows))
-    return pd.Series(random.poisson(random.uniform(3, 60) / rows, rows))
+    return pd.Series(random.geometric(1 - random.uniform(3, 150) / (rows + 150), rows) - 1)
 
 
 def _target(random: np.random.Generator, columns: list[pd.Series], classes: int) -> pd.Series:

@@ -1,0 +1,54 @@
+"""Counts the input layouts that real tables and their synthetic twins show across their splits.
+
+A layout that repeats is what a graph needs, so twins with fewer would flatter the cache.
+"""
+
+import argparse
+
+import torch
+from autogluon.features import AutoMLPipelineFeatureGenerator
+
+from harness import suites
+from harness.compose import compose
+from harness.config import Config
+from harness.dataset import TARGET, Dataset
+from harness.upstream import kumo
+
+
+def count_layouts(dataset: Dataset, config: Config) -> int:
+    table, splits = dataset.load(config.cache())
+    features, layouts = table.drop(columns=TARGET), set()
+    for train, test in splits:
+        generator = AutoMLPipelineFeatureGenerator(verbosity=0)
+        frames = (
+            generator.fit_transform(features.iloc[train]),
+            generator.transform(features.iloc[test]),
+        )
+        stypes = kumo.infer_stypes(frames[0])
+        tables = [kumo.to_blocks(kumo.to_table(f, stypes, torch.device("cpu"))) for f in frames]
+        layouts.add(
+            repr(
+                [
+                    (t.numerical.shape, t.categorical_names, [*map(len, t.categories)])
+                    for t in tables
+                ]
+            )
+        )
+    return len(layouts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("manifest", help="real tables, under their TabArena names")
+    real = compose(["suite=files", f"suite.manifest={parser.parse_args().manifest}"])
+    twins = compose(["suite=shapes"])
+    print("| table | splits | real | twin |\n|---|---|---|---|")
+    for dataset in suites.prepare(real, suites.select(real)):
+        twins.datasets = [dataset.name]
+        (twin,) = suites.prepare(twins, suites.select(twins))
+        counts = count_layouts(dataset, real), count_layouts(twin, twins)
+        print(f"| {dataset.name} | {len(dataset.splits)} | {counts[0]} | {counts[1]} |")
+
+
+if __name__ == "__main__":
+    main()

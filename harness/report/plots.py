@@ -18,7 +18,7 @@ NAMES = ("speedup", "size", "splits", "layouts", "elo")
 _EVENT_MARKERS = {"capture": "^", "replay": "o", "pieces": "d", "guard failed": "x"}
 _MAX_PANELS = 60
 _MAX_NAMES = 120
-_POOL_NAMES_SHOWN = 8
+_POOL_MARKERS = "+x*1"
 
 
 def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
@@ -186,12 +186,16 @@ def _elo_against_time(summary: Summary) -> Figure:
     figure = style.new_figure(summary, title, 9, 4.8)
     axes = figure.subplots()
     places = {name: (m["median_infer_s_per_1k"], m["elo"]) for name, m in pool["methods"].items()}
-    axes.plot(*zip(*places.values(), strict=True), ls="", marker=".", color="#999999", label="pool")
-    for name, (time, rating) in places.items():
-        on_frontier = not any(t < time and r > rating for t, r in places.values())
-        if len(places) <= _POOL_NAMES_SHOWN or on_frontier or name == pool["anchor"]:
-            label = style.short(name, 28)
-            axes.annotate(label, (time, rating), (4, 3), textcoords="offset points", fontsize=7)
+    if len(places) <= len(_POOL_MARKERS):
+        for (name, place), marker in zip(places.items(), _POOL_MARKERS, strict=False):
+            axes.plot(*place, ls="", marker=marker, color="#777777", label=name)
+    else:
+        axes.plot(*zip(*places.values(), strict=True), ls="", marker=".", c="#999999", label="pool")
+        for name, (time, rating) in places.items():
+            on_frontier = not any(t < time and r > rating for t, r in places.values())
+            if on_frontier or name == pool["anchor"]:
+                label = style.short(name, 28)
+                axes.annotate(label, (time, rating), (4, 3), textcoords="offset points", fontsize=7)
     for name, variant in summary["variants"].items():
         place = variant["median_infer_s_per_1k"], variant["elo"]
         axes.plot(*place, ls="", ms=7, label=name, **style.look(summary, name))

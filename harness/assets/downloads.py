@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 from tqdm import tqdm
 
 from harness.config import Limits
@@ -23,7 +24,7 @@ class DownloadError(Exception):
 
 
 def download(function: str, arguments: list[object], growing: Path, limits: Limits) -> None:
-    """Calls `function` until it succeeds, and stops an attempt once `growing` stands still."""
+    """Calls `function` until it succeeds, and stops an attempt that is idle and not `growing`."""
     for attempt in range(1, limits.download_attempts + 1):
         failure = _attempt(function, arguments, growing, limits.download_stall_s)
         if failure is None:
@@ -51,7 +52,7 @@ def _attempt(function: str, arguments: list[object], growing: Path, stall_s: flo
             progress, since, at_first = None, time.monotonic(), _bytes_in(growing)
             while child.poll() is None:
                 time.sleep(_POLL_S)
-                now = imported.exists(), _bytes_in(growing)
+                now = imported.exists(), _bytes_in(growing), _cpu_seconds(child.pid)
                 bar.update(max(now[1] - at_first - bar.n, 0))
                 if now != progress:
                     progress, since = now, time.monotonic()
@@ -67,6 +68,14 @@ def _bytes_in(folder: Path) -> int:
     try:
         return sum(path.lstat().st_size for path in folder.rglob("*"))
     except OSError:  # The client renamed a file under us, which is progress too.
+        return -1
+
+
+def _cpu_seconds(pid: int) -> float:
+    """A client that parses, or gathers a reply in memory, writes nothing but is not stalled."""
+    try:
+        return round(sum(psutil.Process(pid).cpu_times()[:2]), 1)
+    except psutil.Error:
         return -1
 
 

@@ -31,6 +31,9 @@ class OpenMLCache:
     def is_half_filled(self, task: int) -> bool:
         return 0 < len(self.missing(task)) < len(self._needed(task))
 
+    def sha256(self, task: int) -> str:
+        return disk.files_sha256(self.root, self._needed(task))
+
     def fetch(self, tasks: list[int], limits: Limits) -> None:
         wanted = [task for task in tasks if self.missing(task)]
         for task in tqdm(wanted, "Downloading OpenML tasks", disable=not wanted):

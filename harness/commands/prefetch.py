@@ -19,7 +19,7 @@ def prefetch(config: Config) -> Status:
     steps = {
         "Sources": lambda: [find_source(v, config.cache()) for v in arms(config).values()],
         "Weights": lambda: fetch_weights(config),
-        "Tasks": lambda: fetch_tasks(config, listings),
+        "Tables": lambda: _fetch_and_check(config, listings),
     }
     if uses_official_pool(config):
         steps["Elo pool"] = lambda: fetch_pool(config.cache(), config.limits)
@@ -33,6 +33,11 @@ def prefetch(config: Config) -> Status:
             print(f"{name}: MISSING. {error}")
             status = Status.BAD_INPUT
     return status
+
+
+def _fetch_and_check(config: Config, listings: list[Listing]) -> None:
+    fetch_tasks(config, listings)
+    suites.prepare(config, listings)
 
 
 def dry_run(config: Config) -> Status:

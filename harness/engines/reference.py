@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+import numpy as np
 from autogluon.tabular.models import LinearModel, RFModel, XTModel
 
 from harness.dataset import Dataset
@@ -25,6 +26,8 @@ class ReferenceEngine:
 
     def open(self, dataset: Dataset) -> None:
         table, rows = dataset.load(self._cache)
+        numbers = table.select_dtypes("float").columns
+        table[numbers] = table[numbers].mask(np.isinf(table[numbers]))  # scikit-learn refuses them.
         self._task = Task(table, dataset.problem_type, rows)
         forest = dict(_FOREST)
         if min(split.n_train for split in dataset.splits) > _MAX_ROWS_PER_TREE:

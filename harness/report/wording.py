@@ -11,7 +11,7 @@ _WEIGHTS = {
     "seeded": "seeded weights",
     "folder": "weights from a folder",
 }
-_GRAPHS = {"none": "no graph cache", "network": "network replayed", "full": "whole call replayed"}
+_GRAPHS = {"none": "as it is", "network": "network replayed", "full": "whole call replayed"}
 
 
 class Table(NamedTuple):

@@ -27,3 +27,5 @@ class Listing:
     splits: int | None = None
     """Where that is known without loading."""
     openml_task: int | None = None
+    stamp: Callable[[], str] | None = None
+    """Changes whenever `load` would, so that a slow load need not be repeated."""

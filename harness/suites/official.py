@@ -15,7 +15,8 @@ def listings(config: Config) -> list[Listing]:
         entry = known.get(task)
         load = functools.partial(_load, config, task, entry.repeats if entry else None)
         name, splits = (entry.name, entry.splits) if entry else (f"openml-{task}", None)
-        found.append(Listing(name, load, splits, task))
+        stamp = functools.partial(OpenMLCache(config.suite.server).sha256, task)
+        found.append(Listing(name, load, splits, task, stamp))
     return found
 
 

@@ -37,7 +37,7 @@ def twin(entry: CatalogEntry, seed: int) -> Table:
         for kind in categorical
     ]
     target = _target(random, columns, entry.classes)
-    if random.random() < 0.4:
+    if random.random() < 0.5:
         for position in random.choice(entry.features, max(entry.features // 5, 1), replace=False):
             gaps = random.random(entry.rows) < random.uniform(0.002, 0.3)
             columns[position] = columns[position].mask(gaps)

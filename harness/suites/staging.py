@@ -1,8 +1,10 @@
 """Checks a table, gives it one canonical form, and stores it in the cache under its content."""
 
+import dataclasses
 import hashlib
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,26 @@ _FEW_VALUES = 20
 
 
 def stage(listing: Listing, config: Config) -> Dataset:
+    if listing.stamp is None:
+        return _stage_afresh(listing, config)
+    key = listing.stamp(), listing.name, config.max_splits, disk.code_sha256(Path(__file__).parent)
+    note = config.cache() / "tables" / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
+    if (fields := disk.read_json(note)) and _is_staged(known := Dataset.from_json(fields), config):
+        return known
+    dataset = _stage_afresh(listing, config)
+    disk.write_json(note, dataclasses.asdict(dataset))
+    return dataset
+
+
+def _is_staged(dataset: Dataset, config: Config) -> bool:
+    try:
+        dataset.load(config.cache())
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, pa.ArrowException):
+        return False
+    return True
+
+
+def _stage_afresh(listing: Listing, config: Config) -> Dataset:
     try:
         table = listing.load()
         frame, problem_type = _canonical(table)
@@ -38,9 +60,7 @@ def stage(listing: Listing, config: Config) -> Dataset:
     dataset = Dataset(
         listing.name, problem_type, len(frame), frame.shape[1] - 1, splits, fingerprint
     )
-    try:
-        dataset.load(config.cache())
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, pa.ArrowException):
+    if not _is_staged(dataset, config):
         _store(dataset, frame, folds, config)
     return dataset
 

@@ -1,1 +1,1 @@
-"""One file for each upstream package that runs in a child process."""
+"""One file for each upstream package or service."""

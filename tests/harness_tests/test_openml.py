@@ -7,9 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from harness.assets.downloads import DownloadError
+from harness import disk, suites
+from harness.assets.downloads import DownloadError, download
+from harness.compose import compose
+from harness.config import Limits
+from harness.errors import InputError
 
 from .conftest import FAKE
 from .loopback import Loopback
@@ -107,6 +112,37 @@ def test_a_real_cached_task(lab, real_data):
     assert lab.harness("run", *FAKE, "suite.tasks=[1882]", "candidates=[]", f"out={lab.out}") == 0
     assert lab.summary()["finished"] == {"datasets": 1, "splits": 100}
     assert cached_files() == before
+
+
+def test_a_cached_parquet_task_keeps_its_row_order_and_is_parsed_once(server, monkeypatch):
+    cache = Path(os.environ["OPENML_CACHE_DIR"]) / "org" / "openml" / "www"
+    offer = f"<oml:parquet_url>{server.url}/bucket/dataset_7.pq</oml:parquet_url><oml:url>".encode()
+    table = pd.DataFrame({"a": range(ROWS), "class": pd.Categorical([*"xy"] * (ROWS // 2))})
+    for name, content in {
+        "tasks/5/task.xml": server.files["/api/task/5"],
+        "tasks/5/datasplits.arff": server.files["/splits"],
+        "datasets/7/description.xml": server.files["/api/data/7"].replace(b"<oml:url>", offer),
+        "datasets/7/features.xml": server.files["/api/data/features/7"],
+        "datasets/7/dataset_7.pq": table.to_parquet(),
+    }.items():
+        disk.write_bytes(cache / name, content)
+    config = compose(["suite.tasks=[5]"])
+    (dataset,) = suites.prepare(config, suites.select(config))
+    loaded, rows = dataset.load(config.cache())
+    assert (list(loaded.x0), list(rows[0][0][:3])) == (list(range(ROWS)), [29, 28, 26])
+    assert (len(rows), server.requests) == (30, [])
+    monkeypatch.setattr("harness.upstream.openml_client.load_task", None)
+    assert suites.prepare(config, suites.select(config)) == [dataset]
+    (cache / "tasks/5/datasplits.arff").write_text("torn")
+    with pytest.raises(InputError, match="cannot be read"):
+        suites.prepare(config, suites.select(config))
+
+
+def test_a_download_that_is_busy_parsing_is_not_taken_for_stalled(tmp_path):
+    done = tmp_path / "done"
+    busy = f"import time\nwhile time.process_time() < 3: pass\nopen({str(done)!r}, 'w')"
+    download("builtins.exec", [busy], tmp_path, Limits(download_stall_s=2, download_attempts=1))
+    assert done.exists()
 
 
 FILL_STORE = """

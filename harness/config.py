@@ -124,12 +124,9 @@ class Config:
     dry_run: bool = False
 
     def cache(self) -> Path:
-        return cache_folder(self.cache_dir)
-
-
-def cache_folder(chosen: str | None = None) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tabarena-harness"
-    return Path(chosen or os.environ.get("HARNESS_CACHE") or home).expanduser().absolute()
+        home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tabarena-harness"
+        chosen = self.cache_dir or os.environ.get("HARNESS_CACHE")
+        return Path(chosen or home).expanduser().absolute()
 
 
 def validate(config: Config) -> None:

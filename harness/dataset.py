@@ -56,3 +56,7 @@ class Dataset:
         with np.load(folder / ROWS_FILE) as rows:
             pairs = [(rows[f"{s.name}_train"], rows[f"{s.name}_test"]) for s in self.splits]
         return pd.read_feather(folder / TABLE_FILE), pairs
+
+
+def longest_first(datasets: list[Dataset]) -> list[Dataset]:
+    return sorted(datasets, key=lambda d: d.split_cost * len(d.splits), reverse=True)

@@ -18,7 +18,7 @@ os.environ["PIP_NO_INDEX"] = "1"
 ROOT = Path(__file__).resolve().parents[1]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def real_data():
     folder = Path(os.environ.get("HARNESS_TEST_DATA") or ROOT.parent / "shared" / "data")
     if not folder.is_dir():

@@ -55,6 +55,13 @@ def find_source(variant: Variant, cache: Path, build: bool = True) -> Source | N
     return Source(label, package, False, None, disk.code_sha256(package))
 
 
+def installed_version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
 def without_credentials(repo: str) -> str:
     host = urlsplit(repo).netloc
     return repo.replace(host, host.rpartition("@")[2], 1) if repo.startswith("http") else repo
@@ -157,10 +164,7 @@ def _check_dependencies(label: str, folder: Path) -> None:
         for need in map(Requirement, distribution.requires or ()):
             if need.marker and not need.marker.evaluate({"extra": ""}):
                 continue
-            try:
-                found = importlib.metadata.version(need.name)
-            except importlib.metadata.PackageNotFoundError:
-                found = None
+            found = installed_version(need.name)
             if found is None or not need.specifier.contains(found, prereleases=True):
                 raise InputError(
                     f"{label} needs {need}, but this environment has {found or 'none'}. "

@@ -30,7 +30,7 @@ def merge(parts: list[Path], out: Path) -> Status:
 
 
 def diff(first: Path, second: Path, out: Path | None) -> Status:
-    if out is not None and out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if out is not None and disk.is_taken(out):
         raise InputError(f"{out} already exists. Choose a new folder for the reports.")
     statuses = []
     for run in pair_runs(RunFolder(first), RunFolder(second)):

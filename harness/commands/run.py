@@ -77,7 +77,7 @@ def _open(folder: RunFolder, plan: Plan, config: Config) -> tuple[TimeVariants, 
                 f"Cannot resume {folder.path}; it differs in {'; '.join(found)}. "
                 "Restore that, or choose a new out=."
             )
-        if not (folder.path / "predictions").is_dir():
+        if not folder.has_predictions():
             raise InputError(f"{folder.path} has lost its predictions folder. Choose a new out=.")
         datasets = {d.name: d for d in (*earlier.experiment.datasets, *experiment.datasets)}
         experiment = dataclasses.replace(experiment, datasets=list(datasets.values()))

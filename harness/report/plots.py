@@ -46,16 +46,18 @@ def render(figure: Figure) -> dict[str, bytes]:
     return pictures
 
 
-def _extremes(names: list[str], limit: int) -> list[str]:
-    return names if len(names) <= limit else names[: limit // 2] + names[-limit // 2 :]
+def _extremes(names: list[str], limit: int) -> tuple[list[str], str]:
+    """The names that fit, and what the title must add if some do not."""
+    if len(names) <= limit:
+        return names, ""
+    shown = names[: limit // 2] + names[-limit // 2 :]
+    return shown, f": the {len(shown)} most extreme of {len(names)} datasets"
 
 
 def _speedups(summary: Summary) -> Figure:
-    comparisons, everything = summary["comparisons"], wording.by_speedup(summary)
-    names = _extremes(everything, _MAX_NAMES)
-    title = f"Speedup over {summary['baseline']}, with 95% intervals"
-    if len(names) < len(everything):
-        title += f": the {len(names)} most extreme of {len(everything)} datasets"
+    comparisons = summary["comparisons"]
+    names, cut = _extremes(wording.by_speedup(summary), _MAX_NAMES)
+    title = f"Speedup over {summary['baseline']}, with 95% intervals{cut}"
     figure = style.new_figure(summary, title, 9, 2 + len(names) * (0.14 + 0.05 * len(comparisons)))
     axes = figure.subplots()
     for index, (candidate, comparison) in enumerate(comparisons.items()):
@@ -102,13 +104,10 @@ def _against_size(run: Run, summary: Summary) -> Figure:
 
 
 def _time_per_split(run: Run, summary: Summary) -> Figure:
-    everything = wording.by_speedup(summary) or list(run.results)
-    names = _extremes(everything, _MAX_PANELS)
+    names, cut = _extremes(wording.by_speedup(summary) or list(run.results), _MAX_PANELS)
     columns = min(len(names), 4)
     rows = math.ceil(len(names) / columns)
-    title = "Inference time in ms, split by split"
-    if len(names) < len(everything):
-        title += f": the {len(names)} most extreme of {len(everything)} datasets"
+    title = f"Inference time in ms, split by split{cut}"
     height = 1.7 + 1.75 * rows
     figure = style.new_figure(summary, title, 11, height)
     figure.set_layout_engine("none")  # Solving a layout for 51 panels takes seconds.

@@ -2,7 +2,6 @@
 
 import datetime
 import functools
-import importlib.metadata
 import platform
 import uuid
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from harness import disk
 from harness.assets import git
+from harness.assets.sources import installed_version
 from harness.running.devices import nvidia_smi, usable_cores
 
 _PACKAGES = (
@@ -25,7 +25,10 @@ def new_launch() -> dict[str, Any]:
         "started": now.isoformat(timespec="seconds"),
         "harness_commit": _commit(),
         "harness_sha256": disk.code_sha256(_PACKAGE),
-        "versions": {"python": platform.python_version(), **{p: _version(p) for p in _PACKAGES}},
+        "versions": {
+            "python": platform.python_version(),
+            **{p: installed_version(p) for p in _PACKAGES},
+        },
     }
 
 
@@ -45,13 +48,6 @@ def _commit() -> str | None:
         return None
     changed = git.git(checkout, "status", "--porcelain", "--", "harness", "graphcache", "configs")
     return f"{commit} with uncommitted changes" if changed else commit
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
 
 
 def _cpu() -> str:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness.dataset import Dataset
+from harness.dataset import Dataset, longest_first
 from harness.errors import tell
 from harness.running.process import WorkerError
 from harness.running.progress import Progress
@@ -38,8 +38,7 @@ class Queue:
         self._changed = threading.Condition()
 
     def run(self, datasets: list[Dataset]) -> None:
-        by_length = sorted(datasets, key=lambda d: d.split_cost * len(d.splits), reverse=True)
-        self._waiting = [_Task(dataset) for dataset in by_length]
+        self._waiting = [_Task(dataset) for dataset in longest_first(datasets)]
         try:
             for slot in self._slots:
                 threading.Thread(target=self._serve, args=(slot,), daemon=True).start()

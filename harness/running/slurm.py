@@ -10,7 +10,7 @@ from typing import Any
 import submitit
 
 from harness.config import Config
-from harness.dataset import Dataset
+from harness.dataset import Dataset, longest_first
 from harness.engines.protocol import Setup
 from harness.errors import InputError, tell
 from harness.processes import child_environment, last_line
@@ -58,7 +58,7 @@ def check_available() -> None:
 
 
 def run_on_slurm(work: DatasetJob, datasets: list[Dataset]) -> None:
-    by_length = sorted(datasets, key=lambda d: d.split_cost * len(d.splits), reverse=True)
+    by_length = longest_first(datasets)
     with Progress("Timing on Slurm", datasets) as progress:
         for _ in range(_ATTEMPTS):
             if by_length:

@@ -28,6 +28,8 @@ from harness.store.records import (
 )
 
 _OWN_FOLDERS = ("datasets", "predictions", "references", "failures", "launches", "plots")
+# No dataset can be read without the experiment, so it is kept twice.
+_EXPERIMENT_FILES = ("run.json", "run.copy.json")
 
 
 class RunFolder:
@@ -57,13 +59,14 @@ class RunFolder:
             raise InputError(f"{self.path} holds other files and is no run folder. Choose another.")
 
     def has_experiment(self) -> bool:
-        return any(disk.read_json(self.path / name) for name in ("run.json", "run.copy.json"))
+        return self._experiment_fields() is not None
+
+    def has_predictions(self) -> bool:
+        """False for a copy that was shared without them."""
+        return (self.path / "predictions").is_dir()
 
     def experiment(self) -> Experiment:
-        # No dataset can be read without it, so it is kept twice.
-        fields = disk.read_json(self.path / "run.json") or disk.read_json(
-            self.path / "run.copy.json"
-        )
+        fields = self._experiment_fields()
         if not isinstance(fields, dict) or "format_version" not in fields:
             raise InputError(f"{self.path} is no run folder: it has no readable run.json.")
         if fields["format_version"] != FORMAT_VERSION:
@@ -79,7 +82,7 @@ class RunFolder:
             ) from None
 
     def save_experiment(self, experiment: Experiment) -> None:
-        for name in ("run.json", "run.copy.json"):
+        for name in _EXPERIMENT_FILES:
             disk.write_json(self.path / name, experiment.to_json())
 
     def save_launch(self, launch: dict[str, Any]) -> None:
@@ -106,8 +109,7 @@ class RunFolder:
         keys = {prediction_key(v, s.name) for v in experiment.variants for s in dataset.splits}
         if result.fingerprint != dataset.fingerprint or len(result.rows) != len(keys):
             return None
-        shared_without_predictions = not (self.path / "predictions").is_dir()
-        if shared_without_predictions or set(self.predictions(dataset.name) or ()) == keys:
+        if not self.has_predictions() or set(self.predictions(dataset.name) or ()) == keys:
             return result
         return None
 
@@ -144,6 +146,10 @@ class RunFolder:
     def file(self, kind: str, dataset_name: str) -> Path:
         suffix = ".npz" if kind == "predictions" else ".json"
         return self.path / kind / f"{disk.slug(dataset_name)}{suffix}"
+
+    def _experiment_fields(self) -> Any:
+        copies = (disk.read_json(self.path / name) for name in _EXPERIMENT_FILES)
+        return next(filter(None, copies), None)
 
     def _pool(self, run: Run) -> pd.DataFrame | None:
         if run.experiment.pool == "references":

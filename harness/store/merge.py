@@ -12,7 +12,7 @@ from harness.store.records import Run
 
 
 def merge(parts: list[RunFolder], out: Path) -> RunFolder:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if disk.is_taken(out):
         raise InputError(f"{out} already exists. Choose a new folder for the merged run.")
     runs = [part.load() for part in parts]
     _check_one_experiment(parts, runs)
@@ -35,11 +35,7 @@ def _check_one_experiment(parts: list[RunFolder], runs: list[Run]) -> None:
             found = ["weights: the workers loaded other values"]
         if found:
             raise InputError(f"{a.path} and {b.path} are not one experiment. {'; '.join(found)}.")
-    stored = {
-        (part.path / "predictions").is_dir()
-        for part, r in zip(parts, runs, strict=True)
-        if r.results
-    }
+    stored = {part.has_predictions() for part, r in zip(parts, runs, strict=True) if r.results}
     if len(stored) > 1:
         raise InputError("Only some of these runs hold their predictions. Merge the whole folders.")
 

@@ -6,6 +6,7 @@ import warnings
 import pandas as pd
 
 from harness.errors import InputError
+from harness.suites.delimited import place_of
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(st|nd|rd|th)?"
@@ -59,5 +60,4 @@ def _is_day_first(
 
 
 def _refusal(column: pd.Series, text: str, why: str) -> InputError:
-    line = column.index[column == text][0]
-    return InputError(f"line {line}, column {column.name!r}, holds {text!r}, {why}")
+    return InputError(f"{place_of(column, text)}, {why}")

@@ -57,12 +57,13 @@ def read_cells(path: Path, encoding: str | None, limited: bool = True) -> tuple[
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
     start = _header_position(sample)
     header_line, header = sample[start]
+    named = max(position for position, name in enumerate(header) if name) + 1
     lines, body = [], []
     for line, cells in itertools.chain(sample[start + 1 :], rows):
         if cells[: len(header)] == header:
             continue  # Exports joined end to end repeat it.
         lines.append(line)
-        body.append(_fitted(line, cells, header, header_line))
+        body.append(_fitted(line, cells, header, header_line, named))
         if limited and len(body) % 1000 == 1:
             check_size(len(body), len(header))
     if not body:
@@ -77,6 +78,11 @@ def check_names(names: list[str]) -> None:
     name, count = Counter(names).most_common(1)[0] if names else ("", 0)
     if count > 1:
         raise InputError(f"{count} columns have the duplicate name {name!r}. Rename them.")
+
+
+def place_of(column: pd.Series, text: str) -> str:
+    """Names a cell of `read_cells`, for an error message."""
+    return f"line {column.index[column == text][0]}, column {column.name!r}, holds {text!r}"
 
 
 def _decode(content: bytes, stated: str | None) -> str:
@@ -165,8 +171,9 @@ def _names_below(rows: list[Row], filled: int) -> bool:
     )
 
 
-def _fitted(line: int, cells: list[str], header: list[str], header_line: int) -> list[str]:
-    named = max(position for position, name in enumerate(header) if name) + 1
+def _fitted(
+    line: int, cells: list[str], header: list[str], header_line: int, named: int
+) -> list[str]:
     if len(cells) < named or any(cells[len(header) :]):
         raise InputError(
             f"line {line} has {len(cells)} cell(s), but the header on line {header_line} has "

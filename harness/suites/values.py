@@ -8,10 +8,12 @@ import pandas as pd
 from harness.config import Suite
 from harness.errors import InputError
 from harness.suites.dates import as_dates
+from harness.suites.delimited import place_of
 
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat"}
 # Among labels these may be labels; among numbers or dates they can only be gaps.
 _GAPS = {"?", "-", "--", ".", "none", "\u2013", "\u2014", "\\n"}
+_NO_VALUE = _MISSING | _GAPS
 _TRUTH = {"true": True, "false": False}
 _DRESSING = re.compile(r"[$€£¥]|(?<=\d)[ '\u2019\u202f](?=\d{3}(?!\d))")
 _MOSTLY = 0.8
@@ -29,9 +31,7 @@ def typed_columns(
     cells: pd.DataFrame, delimiter: str, suite: Suite, target: str | None
 ) -> pd.DataFrame:
     spellings = {
-        name: {
-            text: _bare(text) for text in column.unique() if text.lower() not in _MISSING | _GAPS
-        }
+        name: {text: _bare(text) for text in column.unique() if text.lower() not in _NO_VALUE}
         for name, column in cells.items()
     }
     styles = {name: _styles_that_fit(list(bare.values())) for name, bare in spellings.items()}
@@ -80,7 +80,7 @@ def _choose_style(
     if delimiter == "," and not any("," in text for text in doubtful):
         return "point"
     raise InputError(
-        f"{_place(column, doubtful[0])}, where the mark may be a decimal or a thousands "
+        f"{place_of(column, doubtful[0])}, where the mark may be a decimal or a thousands "
         "separator. Say which mark is the decimal one with suite.decimal=point or comma."
     )
 
@@ -113,7 +113,7 @@ def _as_other(
     missing = column.str.lower().isin(_MISSING)
     if is_target and missing.any() and column[missing].iloc[0]:
         raise InputError(
-            f"{_place(column, column[missing].iloc[0])}, which may be a class or an empty "
+            f"{place_of(column, column[missing].iloc[0])}, which may be a class or an empty "
             "target. Rename the class, or remove the row."
         )
     return column.mask(missing, None)
@@ -130,10 +130,6 @@ def _refuse_spoilt_numbers(column: pd.Series, spellings: dict[str, str]) -> None
         usual = max(fits.values(), key=len)
         odd = next(text for text in spellings if text not in usual)
         raise InputError(
-            f"{_place(column, odd)}, unlike the numbers around it. Correct or empty the cell, "
+            f"{place_of(column, odd)}, unlike the numbers around it. Correct or empty the cell, "
             "or use Parquet if the column holds labels."
         )
-
-
-def _place(column: pd.Series, text: str) -> str:
-    return f"line {column.index[column == text][0]}, column {column.name!r}, holds {text!r}"

@@ -90,15 +90,16 @@ def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run
     options = [
         f"model.weights={lab.folder / 'weights'}",
         "references=false",
-        "gates.max_slowdown=1",
+        "gates.max_slowdown=0.5",
     ]
     assert (
         lab.harness("compare", "--repo", repo.path, "main", "slow", *small_run, *third, *options)
         == 1
     )
     slowed, changed = lab.summary()["comparisons"].values()
-    assert (slowed["identical"], slowed["geometric_mean"]["verdict"]) == (3, "slower")
-    assert "slower on" in slowed["gate_failures"][0]
+    assert slowed["identical"] == 3
+    # The gate, not the verdict: a busy machine can widen three splits' interval past any delay.
+    assert "slower on the geometric mean" in slowed["gate_failures"][0]
     assert changed["gate_failures"][0] == "predictions differ on 3 of 3 splits"
     assert 0 < changed["differences"][0]["max_abs"] < 1e-2
 

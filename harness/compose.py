@@ -51,22 +51,26 @@ def compose(overrides: Sequence[str], variants: dict[str, Variant] | None = None
     return config
 
 
-def compose_saved(path: Path, overrides: Sequence[str]) -> Config:
-    """A run's own suite, with overrides for what has moved since."""
+def read_saved(path: Path) -> Config:
+    """Where a run's data came from: its suite, `max_splits` and `cache_dir`."""
     try:
         saved = yaml.safe_load(path.read_text(encoding="utf-8"))
-        suite, max_splits = Suite(**saved["suite"]), saved["max_splits"]
+        kept = {key: saved[key] for key in ("max_splits", "cache_dir")}
+        return Config(suite=Suite(**saved["suite"]), **kept)
     except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError) as error:
         raise InputError(
             f"{path} cannot be read ({error}). Resume the run to rewrite it."
         ) from None
-    config = compose([f"suite={suite.name}", *overrides])
-    for key in (override.partition("=")[0] for override in overrides):
-        if key.startswith("suite."):
-            setattr(
-                suite, key.removeprefix("suite."), getattr(config.suite, key.removeprefix("suite."))
-            )
-    return dataclasses.replace(config, suite=suite, max_splits=max_splits)
+
+
+def compose_saved(path: Path, overrides: Sequence[str]) -> Config:
+    """A run's own suite, with overrides for what has moved since."""
+    saved = read_saved(path)
+    config = compose([f"suite={saved.suite.name}", *overrides])
+    for group, _, name in (override.partition("=")[0].partition(".") for override in overrides):
+        if group == "suite" and name:
+            setattr(saved.suite, name, getattr(config.suite, name))
+    return dataclasses.replace(config, suite=saved.suite, max_splits=saved.max_splits)
 
 
 def to_yaml(config: Config) -> str:

@@ -16,11 +16,23 @@ from harness.config import Limits
 from harness.processes import child_environment, end_with_parent, kill, last_line
 
 _IMPORT_LIMIT_S = 120.0
+_BUSY_LIMIT_S = 1800.0
 _POLL_S = 0.1
 
 
 class DownloadError(Exception):
     pass
+
+
+class _Watch:
+    def __init__(self) -> None:
+        self._value: object = None
+        self._since = time.monotonic()
+
+    def unchanged_s(self, value: object) -> float:
+        if value != self._value:
+            self._value, self._since = value, time.monotonic()
+        return time.monotonic() - self._since
 
 
 def download(function: str, arguments: list[object], growing: Path, limits: Limits) -> None:
@@ -49,15 +61,17 @@ def _attempt(function: str, arguments: list[object], growing: Path, stall_s: flo
             )
         bar = tqdm(desc="Received", unit="B", unit_scale=True, leave=False, delay=3, disable=None)
         try:
-            progress, since, at_first = None, time.monotonic(), _bytes_in(growing)
+            at_first = _bytes_in(growing)
+            written, activity = _Watch(), _Watch()
             while child.poll() is None:
                 time.sleep(_POLL_S)
-                now = imported.exists(), _bytes_in(growing), _cpu_seconds(child.pid)
-                bar.update(max(now[1] - at_first - bar.n, 0))
-                if now != progress:
-                    progress, since = now, time.monotonic()
-                if time.monotonic() - since > (stall_s if now[0] else _IMPORT_LIMIT_S):
+                ready, size = imported.exists(), _bytes_in(growing)
+                bar.update(max(size - at_first - bar.n, 0))
+                idle_s = activity.unchanged_s((ready, size, _cpu_seconds(child.pid)))
+                if idle_s > (stall_s if ready else _IMPORT_LIMIT_S):
                     return f"nothing arrived for {stall_s:g} s (limits.download_stall_s)"
+                if written.unchanged_s(size) > (busy_s := max(stall_s, _BUSY_LIMIT_S)):
+                    return f"the client was busy but wrote nothing for {busy_s:g} s"
         finally:
             kill(child)
             bar.close()

@@ -1,10 +1,12 @@
 """The commands that work on finished folders alone: `report`, `merge` and `diff`."""
 
+import contextlib
 from pathlib import Path
 
 from harness import disk
 from harness.assets.downloads import DownloadError
-from harness.assets.official_pool import fetch_pool
+from harness.assets.official_pool import fetch_pool, pool_file
+from harness.compose import read_saved
 from harness.config import Config
 from harness.errors import InputError, Status, tell
 from harness.report import markdown, write_report
@@ -19,7 +21,7 @@ def report(path: Path) -> Status:
     experiment = folder.experiment()
     with folder.writing():
         if experiment.pool == "official":
-            add_official_pool(folder, Config())
+            add_official_pool(folder, _config_with_pool(folder))
         return publish(folder)
 
 
@@ -58,3 +60,12 @@ def add_official_pool(folder: RunFolder, config: Config) -> None:
         disk.copy_file(fetch_pool(config.cache(), config.limits), folder.pool_file)
     except DownloadError as error:
         tell(f"TabArena's results cannot be had: {error}. `harness report` adds Elo once they can.")
+
+
+def _config_with_pool(folder: RunFolder) -> Config:
+    """The run's own `cache_dir` is only read: the folder may come from another machine."""
+    with contextlib.suppress(InputError, OSError, RuntimeError):
+        config = Config(cache_dir=read_saved(folder.path / "config.yaml").cache_dir)
+        if pool_file(config.cache()).is_file():
+            return config
+    return Config()

@@ -12,8 +12,9 @@ import pytest
 
 from harness import disk, suites
 from harness.assets.downloads import DownloadError, download
+from harness.assets.official_pool import pool_file
 from harness.compose import compose
-from harness.config import Limits
+from harness.config import Config, Limits
 from harness.errors import InputError
 
 from .conftest import FAKE
@@ -145,6 +146,13 @@ def test_a_download_that_is_busy_parsing_is_not_taken_for_stalled(tmp_path):
     assert done.exists()
 
 
+def test_a_download_that_spins_without_end_is_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.assets.downloads._BUSY_LIMIT_S", 3)
+    limits = Limits(download_stall_s=2, download_attempts=1)
+    with pytest.raises(DownloadError, match="busy but wrote nothing"):
+        download("builtins.exec", ["while True: pass"], tmp_path, limits)
+
+
 FILL_STORE = """
 import pandas as pd
 from tabarena.contexts import TabArenaContext
@@ -163,9 +171,11 @@ def test_official_elo_is_added_later_from_tabarenas_store(lab, server, monkeypat
     def unreachable(*_):
         raise DownloadError("no network")
 
+    own_cache = lab.folder / "own cache"
     with monkeypatch.context() as patch:
         patch.setattr("harness.assets.official_pool.download", unreachable)
-        assert command(lab, "run", server, "datasets=[diabetes]") == 0
+        assert command(lab, "run", server, "datasets=[diabetes]", f"cache_dir={own_cache}") == 0
+    still_offline = shutil.copytree(lab.out, lab.folder / "still offline")
     assert lab.summary()["variants"]["eager"]["elo"] is None
     assert lab.summary()["variants"]["eager"]["median_infer_s_per_1k"] > 0
     subprocess.run([sys.executable, "-c", FILL_STORE], check=True)
@@ -175,3 +185,8 @@ def test_official_elo_is_added_later_from_tabarenas_store(lab, server, monkeypat
     assert summary["pool"]["methods"]["RF (default)"]["elo"] == 1000
     assert "TabM" in summary["pool"]["methods"]
     assert "TabArena's official results" in lab.stdout
+
+    pool_file(Config().cache()).rename(pool_file(own_cache))
+    monkeypatch.setattr("harness.assets.official_pool.download", unreachable)
+    assert lab.harness("report", still_offline) == 0
+    assert (still_offline / "summary.json").read_text() == (lab.out / "summary.json").read_text()

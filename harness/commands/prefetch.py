@@ -1,14 +1,17 @@
 """`harness prefetch` gets what a run needs, and `dry_run=true` says what that would be."""
 
+from collections.abc import Callable
+
 from harness import suites
 from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
 from harness.assets.openml_cache import OpenMLCache
 from harness.assets.sources import find_source
-from harness.assets.weights import fetch_weights, find_weights
+from harness.assets.weights import Weights, fetch_weights, find_weights
 from harness.config import Config
 from harness.errors import InputError, Status, tell
 from harness.plan import arms, fetch_tasks, uses_official_pool
+from harness.report.wording import counted
 from harness.running.devices import choose_devices
 from harness.suites.listing import Listing
 
@@ -16,7 +19,7 @@ from harness.suites.listing import Listing
 def prefetch(config: Config) -> Status:
     """Gets all that it can: one service being away is no reason to skip the others."""
     listings = suites.select(config)
-    steps = {
+    steps: dict[str, Callable[[], object]] = {
         "Sources": lambda: [find_source(v, config.cache()) for v in arms(config).values()],
         "Weights": lambda: fetch_weights(config),
         "Tables": lambda: _fetch_and_check(config, listings),
@@ -27,8 +30,10 @@ def prefetch(config: Config) -> Status:
     for name, step in steps.items():
         tell(f"{name}: fetching what is missing.")
         try:
-            step()
-            print(f"{name}: ready")
+            fetched = step()
+            # `auto` may have fallen back to seeded weights, which a bare "ready" would hide.
+            kind = f" ({fetched.kind})" if isinstance(fetched, Weights) else ""
+            print(f"{name}: ready{kind}")
         except (InputError, DownloadError) as error:
             print(f"{name}: MISSING. {error}")
             status = Status.BAD_INPUT
@@ -48,7 +53,7 @@ def dry_run(config: Config) -> Status:
     counts = [min(x.splits, config.max_splits or x.splits) for x in listings if x.splits]
     unknown = " and those of unlisted tasks" if len(counts) < len(listings) else ""
     print(f"Suite: {config.suite.name} ({config.suite.label} data)")
-    print(f"Plan: {len(listings)} datasets, {sum(counts)} splits{unknown}")
+    print(f"Plan: {counted(len(listings), 'dataset')}, {counted(sum(counts), 'split')}{unknown}")
     print(f"Variants: {', '.join(arms(config))}")
     print(f"Weights: {config.model.weights}")
     print(f"GPUs: {_gpus(config)}")

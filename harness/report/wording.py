@@ -19,10 +19,14 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def title(summary: Summary) -> str:
     if not summary["complete"]:
         done, planned = summary["finished"]["datasets"], summary["planned"]["datasets"]
-        return f"INCOMPLETE: {done} of {planned} datasets finished"
+        return f"INCOMPLETE: {done} of {counted(planned, 'dataset')} finished"
     if not summary["comparisons"]:
         return "Done: one variant, nothing to compare"
     if summary["status"]:
@@ -48,9 +52,9 @@ def conditions(summary: Summary) -> str:
 def what_ran(summary: Summary) -> str:
     model, done = summary["model"], summary["finished"]
     text = (
-        f"Suite {summary['suite']}, {done['datasets']} datasets, {done['splits']} splits: "
-        f"{conditions(summary)}. KumoTabular {model['size']}, {model['num_estimators']} "
-        f"estimators, {model['precision']}."
+        f"Suite {summary['suite']}, {counted(done['datasets'], 'dataset')}, "
+        f"{counted(done['splits'], 'split')}: {conditions(summary)}. KumoTabular {model['size']}, "
+        f"{counted(model['num_estimators'], 'estimator')}, {model['precision']}."
     )
     on_cpu = model["precision"] == "fp32"
     return f"{text} No GPU was used, so no graph was captured." if on_cpu else text
@@ -63,9 +67,9 @@ def verdicts(summary: Summary) -> list[str]:
         words = Counter(figures["verdict"] for figures in comparison["datasets"].values())
         lines.append(
             f"{name} against {summary['baseline']}: {mean['verdict']}, {interval(mean)} in "
-            f"geometric mean. Faster on {words['faster']} of {words.total()} datasets, slower on "
-            f"{words['slower']}. "
-            f"{comparison['identical']} of {comparison['splits']} splits identical."
+            f"geometric mean. Faster on {words['faster']} of {counted(words.total(), 'dataset')}, "
+            f"slower on {words['slower']}. "
+            f"{comparison['identical']} of {counted(comparison['splits'], 'split')} identical."
         )
     return lines
 

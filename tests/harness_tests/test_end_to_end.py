@@ -126,9 +126,13 @@ def test_weights_are_downloaded_or_missed_loudly(lab, monkeypatch):
             True,
             True,
         )
+        assert "1 dataset, " in lab.stdout
+        assert lab.harness("prefetch", "suite=demo", once) == 0
+        assert "Weights: ready (seeded)" in lab.stdout
         for name in ("classifier", "regressor"):
             path = f"/{hub.REPOSITORY}/resolve/{hub.REVISION}/small/{name}.pt"
             server.files[path] = name.encode()
             server.extra_headers[path] = {"ETag": f'"{name}"', "X-Repo-Commit": "b" * 40}
         assert lab.harness("prefetch", "suite=demo", "model.weights=pretrained") == 0
+        assert "Weights: ready (pretrained)" in lab.stdout
     assert hub.cached("small/regressor.pt").read_bytes() == b"regressor"

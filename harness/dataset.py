@@ -45,6 +45,10 @@ class Dataset:
         """Rough seconds for one split, to order the tasks and to estimate the time left."""
         return 0.3 + 1e-6 * self.rows * (min(self.features, 500) + 4) + 2e-10 * self.rows**2
 
+    @property
+    def cost(self) -> float:
+        return self.split_cost * len(self.splits)
+
     def staged_in(self, cache: Path) -> Path:
         return cache / "tables" / self.fingerprint
 
@@ -59,4 +63,4 @@ class Dataset:
 
 
 def longest_first(datasets: list[Dataset]) -> list[Dataset]:
-    return sorted(datasets, key=lambda d: d.split_cost * len(d.splits), reverse=True)
+    return sorted(datasets, key=lambda d: d.cost, reverse=True)

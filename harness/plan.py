@@ -49,7 +49,8 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
     # Mistakes in the user's own files are found before anything is downloaded or built.
     datasets = suites.prepare(config, listings) if config.suite.name == "files" else None
     variants = arms(config)
-    sources = _sources(variants, config)
+    sources = find_sources(variants, config)
+    _refuse_same_code(variants, sources, config)
     weights = fetch_weights(config)
     fetch_tasks(config, listings)
     datasets = datasets or suites.prepare(config, listings)
@@ -75,7 +76,7 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
     return Plan(experiment, setups)
 
 
-def _sources(variants: dict[str, Variant], config: Config) -> dict[str, Source]:
+def find_sources(variants: dict[str, Variant], config: Config) -> dict[str, Source]:
     # Each is resolved once, so that a branch that moves meanwhile is one commit for all its arms.
     named = {name: dataclasses.astuple(variant)[1:] for name, variant in variants.items()}
     found: dict[tuple[Any, ...], Source] = {}
@@ -84,7 +85,12 @@ def _sources(variants: dict[str, Variant], config: Config) -> dict[str, Source]:
             source = find_source(variant, config.cache())
             assert source is not None
             found[named[name]] = source
-    sources = {name: found[named[name]] for name in variants}
+    return {name: found[named[name]] for name in variants}
+
+
+def _refuse_same_code(
+    variants: dict[str, Variant], sources: dict[str, Source], config: Config
+) -> None:
     for a, b in itertools.combinations(variants, 2):
         from_git = all(variants[name].ref or variants[name].tree for name in (a, b))
         two_runs_of_one = variants[a] is variants[b] or variants[a].graph != variants[b].graph
@@ -95,7 +101,6 @@ def _sources(variants: dict[str, Variant], config: Config) -> dict[str, Source]:
                 "Commit your change, or compare WORKTREE. "
                 "To measure noise, add allow_same_code=true."
             )
-    return sources
 
 
 def _identity(variant: Variant, source: Source) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from harness.assets.sources import find_source
 from harness.assets.weights import Weights, fetch_weights, find_weights
 from harness.config import Config
 from harness.errors import InputError, Status, tell
-from harness.plan import arms, fetch_tasks, uses_official_pool
-from harness.report.wording import counted
+from harness.plan import arms, fetch_tasks, find_sources, uses_official_pool
+from harness.plurals import counted
 from harness.running.devices import choose_devices
 from harness.suites.listing import Listing
 
@@ -20,7 +20,7 @@ def prefetch(config: Config) -> Status:
     """Gets all that it can: one service being away is no reason to skip the others."""
     listings = suites.select(config)
     steps: dict[str, Callable[[], object]] = {
-        "Sources": lambda: [find_source(v, config.cache()) for v in arms(config).values()],
+        "Sources": lambda: find_sources(arms(config), config),
         "Weights": lambda: fetch_weights(config),
         "Tables": lambda: _fetch_and_check(config, listings),
     }

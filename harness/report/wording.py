@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
+from harness.plurals import counted
 from harness.scores.summary import Summary
 from harness.store.records import Run
 
@@ -17,10 +18,6 @@ _GRAPHS = {"none": "as it is", "network": "network replayed", "full": "whole cal
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def title(summary: Summary) -> str:

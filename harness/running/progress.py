@@ -14,7 +14,7 @@ from harness.dataset import Dataset
 class Progress:
     def __init__(self, title: str, datasets: list[Dataset]) -> None:
         self._done: Counter[str] = Counter()
-        self._cost_left = sum(d.split_cost * len(d.splits) for d in datasets)
+        self._cost_left = sum(dataset.cost for dataset in datasets)
         self._first: tuple[float, float] | None = None
         self._lock = threading.Lock()
         self._bar = tqdm(

@@ -9,6 +9,7 @@ from typing import Any
 
 import submitit
 
+from harness import disk
 from harness.config import Config
 from harness.dataset import Dataset, longest_first
 from harness.engines.protocol import Setup
@@ -115,8 +116,7 @@ def _ended_by_itself(job: Any, dataset: Dataset, work: DatasetJob) -> bool:
         return True
     folder, said = work.job.folder, job.stderr() or ""
     log = f"logs/slurm-{job.job_id}.log"
-    (folder.path / "logs").mkdir(exist_ok=True)
-    (folder.path / log).write_text(f"{job.stdout() or ''}\n{said}")
+    disk.write_text(folder.path / log, f"{job.stdout() or ''}\n{said}")
     message = f"Slurm job {job.job_id} ended with no result: {last_line(said)}"
     folder.save_failure(Failure(dataset.name, "", message, log))
     tell(f"{dataset.name}: {message}")

@@ -12,6 +12,8 @@ _SAME_TIME = 0.98
 _SLIGHT = 0.25
 # The same in a first call, whose nested caches are slowed by kernel selection.
 _SLIGHT_AT_FIRST = 0.13
+# The share of a call spent waiting in host reads over which there is little left to remove.
+_MOSTLY_WAITING = 0.87
 # Guesses for a cache's first capture, as shares of the eager work that it replaces.
 _FIRST_COST_RATIO = 1.3
 _FIRST_SAVING_RATIO = 0.75
@@ -54,7 +56,7 @@ class Trial:
         """Why not to capture after all: host reads hide compute from an eager call's timing."""
         if (timing := layout.fastest) is None:
             return None
-        if is_compute_bound(timing, True) or waited_ms > (1 - _SLIGHT_AT_FIRST) * timing.device_ms:
+        if is_compute_bound(timing, True) or waited_ms > _MOSTLY_WAITING * timing.device_ms:
             return "compute-bound: the host mostly waits for the device"
         return None
 

@@ -28,7 +28,12 @@ from graphcache.layout import exact_copy, same_bits
 from graphcache.nesting import current
 from graphcache.operators import Kind, Operator, describe
 from graphcache.origins import Origins, storage_of
-from graphcache.settings import Autocast, autocast_cache_off, generator_state, global_random_state
+from graphcache.settings import (
+    Autocast,
+    autocast_cache_off,
+    default_generator_states,
+    global_random_state,
+)
 from graphcache.structure import PLAIN_TENSORS, Flattened, flatten_result, is_unchanged, rebuild
 from graphcache.tape import Piece, Slot, Step, Tape
 from graphcache.transcriber import Transcriber
@@ -194,15 +199,12 @@ class Recorder(dispatch.TorchDispatchMode):
     def _draw(self, op: Any, about: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         generators = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)]
         device = self._call.device
-        defaults = [torch.default_generator]
-        if device.type == "cuda":
-            defaults.append(torch.cuda.default_generators[device.index])
-        before = None if generators else list(map(generator_state, defaults))
+        before = None if generators else default_generator_states(device)
         result = op(*args, **kwargs)
         with self._declining():
             if generators and generators[0]._cdata in self._generators:  # type: ignore[attr-defined]
                 self._transcriber.draw(about, args, kwargs, result)
-            elif before == list(map(generator_state, defaults)):  # Such as dropout in eval mode.
+            elif before == default_generator_states(device):  # Such as dropout in eval mode.
                 self._transcriber.transcribe(op, about, args, kwargs, result)
             else:
                 raise Declined(f"{UNSEEDED_DRAW}: pass a torch.Generator as an argument")

@@ -49,11 +49,16 @@ def generator_state(generator: torch.Generator) -> Hashable:
     return tuple(generator.get_state().tolist())
 
 
+def default_generator_states(device: torch.device) -> Hashable:
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    return tuple(map(generator_state, generators))
+
+
 def global_random_state(device: torch.device) -> Hashable:
     """Changes when anything draws from torch's, Python's or NumPy's default generator."""
-    state: list[Hashable] = [generator_state(torch.default_generator), random.getstate()]
-    if device.type == "cuda":
-        state.append(generator_state(torch.cuda.default_generators[device.index]))
+    state: list[Hashable] = [default_generator_states(device), random.getstate()]
     if numpy_random := sys.modules.get("numpy.random"):
         _, words, position, *_ = numpy_random.get_state()
         state.append((words.tobytes(), position))

@@ -49,6 +49,10 @@ class Dataset:
     def cost(self) -> float:
         return self.split_cost * len(self.splits)
 
+    def place(self, split: Split) -> dict[str, Any]:
+        """The columns that name one of its splits in a table of results."""
+        return {"dataset": self.name, "repeat": split.repeat, "fold": split.fold}
+
     def staged_in(self, cache: Path) -> Path:
         return cache / "tables" / self.fingerprint
 
@@ -60,6 +64,10 @@ class Dataset:
         with np.load(folder / ROWS_FILE) as rows:
             pairs = [(rows[f"{s.name}_train"], rows[f"{s.name}_test"]) for s in self.splits]
         return pd.read_feather(folder / TABLE_FILE), pairs
+
+
+def task_of(problem_type: str) -> str:
+    return "regression" if problem_type == "regression" else "classification"
 
 
 def longest_first(datasets: list[Dataset]) -> list[Dataset]:

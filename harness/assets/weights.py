@@ -7,6 +7,7 @@ from typing import Any
 from harness import disk
 from harness.assets.downloads import DownloadError, download
 from harness.config import Config
+from harness.dataset import task_of
 from harness.errors import InputError, tell
 from harness.upstream import hub
 
@@ -34,10 +35,6 @@ class Weights:
             task = task_of(problem_type)
             if task not in self.tasks:
                 raise InputError(f"model.weights has no {_FILES[task]}, which {task} tables need.")
-
-
-def task_of(problem_type: str) -> str:
-    return "regression" if problem_type == "regression" else "classification"
 
 
 def find_weights(config: Config) -> Weights | None:

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from autogluon.core.models import AbstractModel
 
-from harness.assets.weights import task_of
 from harness.config import Model
+from harness.dataset import task_of
 from harness.engines.graphs import Graphs
 from harness.upstream import kumo
 

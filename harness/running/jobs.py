@@ -85,9 +85,8 @@ class FitReferences:
         worker.call("open", dataset, limit_s=slot.limits.split_s)
         rows = []
         for position, split in enumerate(dataset.splits):
-            place = {"dataset": dataset.name, "repeat": split.repeat, "fold": split.fold}
             fitted = worker.call("run_split", position, limit_s=slot.limits.split_s)
-            rows += [{**place, **measured} for measured in fitted]
+            rows += [{**dataset.place(split), **measured} for measured in fitted]
             advance()
         self.folder.save_references(dataset, rows)
 
@@ -101,9 +100,7 @@ def _row(
         raise WorkerError(worker, f"gave {len(predicted)} predictions for {split.n_test} rows")
     return {
         "variant": worker.setup.name,
-        "dataset": dataset.name,
-        "repeat": split.repeat,
-        "fold": split.fold,
+        **dataset.place(split),
         **{
             key: measured[key] for key in ("metric", "metric_error", "time_train_s", "time_infer_s")
         },

@@ -32,7 +32,6 @@ def differences(run: Run) -> dict[str, list[dict[str, Any]]]:
         rows = run.results[dataset.name].rows
         hashes = {(r["variant"], r["repeat"], r["fold"]): r["prediction_sha256"] for r in rows}
         for split in dataset.splits:
-            place = {"dataset": dataset.name, "repeat": split.repeat, "fold": split.fold}
             for name, differing in found.items():
                 change = None
                 if stored is not None:
@@ -42,5 +41,5 @@ def differences(run: Run) -> dict[str, list[dict[str, Any]]]:
                 elif len({hashes[v, split.repeat, split.fold] for v in (baseline, name)}) > 1:
                     change = {"values": None, "of": None, "max_abs": None, "note": "other hash"}
                 if change is not None:
-                    differing.append({**place, **change})
+                    differing.append({**dataset.place(split), **change})
     return found

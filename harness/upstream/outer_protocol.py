@@ -11,7 +11,7 @@ from tabarena.benchmark.experiment.experiment_runner import OOFExperimentRunner
 from tabarena.benchmark.task.user_task import UserTask
 from tabarena.utils.config_utils import ConfigGenerator
 
-from harness.dataset import TARGET
+from harness.dataset import TARGET, task_of
 
 _MEASUREMENTS = ("metric_error", "time_train_s", "time_infer_s")
 
@@ -30,7 +30,7 @@ class Task:
         self.wrapped = UserTask(task_name="table").create_task(
             dataset=table,
             target_feature=TARGET,
-            problem_type="regression" if problem_type == "regression" else "classification",
+            problem_type=task_of(problem_type),
             splits=splits,
         )
 

@@ -1,6 +1,7 @@
 """Runs one variant of KumoTabular, split by split."""
 
 import gc
+import time
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,9 @@ class KumoEngine:
     def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
         size = self._sizes[position]
         self._graphs.expect(self._sizes[position:].count(size), size)
+        started = time.perf_counter()
         measured, predictions = self._experiment.run(self._task, position)
+        measured["time_runner_s"] = time.perf_counter() - started
         measured["estimator_batch_size"] = KumoModel.loaded.batch_size
         measured["graph_event"] = self._graphs.latest_event()
         measured["graph_bytes"] = self._graphs.held_bytes()

@@ -86,7 +86,10 @@ def _provenance_table(run: Run, summary: Summary) -> Table:
     if time := summary["time"]:
         outside = f"{time['overhead_share']:.0%} outside fit and predict"
         spent = f"{time['total_s']:.0f} device-seconds, {outside}"
-        rows.append(["time", f"{spent} ({time['startup_s']:.0f} s starting workers)"])
+        parts = f"{time['startup_s']:.0f} s starting workers"
+        if time["runner_overhead_s"] is not None:
+            parts += f", {time['runner_overhead_s']:.0f} s in tabarena's runner"
+        rows.append(["time", f"{spent} ({parts})"])
     return Table(["what", "record"], rows)
 
 

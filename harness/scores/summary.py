@@ -146,9 +146,11 @@ def _time_spent(run: Run, splits: pd.DataFrame) -> Summary | None:
     startup = sum(result.startup_s for result in results)
     total = startup + sum(result.wall_s for result in results)
     measured = float((splits["time_train_s"] + splits["time_infer_s"]).sum())
+    known = "time_runner_s" in splits and splits["time_runner_s"].notna().all()
     return {
         "total_s": total,
         "startup_s": startup,
         "fit_and_predict_s": measured,
+        "runner_overhead_s": float(splits["time_runner_s"].sum()) - measured if known else None,
         "overhead_share": max(1 - measured / total, 0.0),
     }

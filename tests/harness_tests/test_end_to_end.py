@@ -75,6 +75,7 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
     )
     assert summary["variants"]["v0_2_0"]["elo"] == summary["variants"]["v0_2_1"]["elo"] is not None
     assert len(summary["pool"]["methods"]) == 3
+    assert summary["time"]["runner_overhead_s"] > 0
     assert hashes["classification"] in (lab.out / "report.html").read_text()
     assert pd.read_csv(lab.out / "splits.csv").prediction_sha256.nunique() == 2
 

@@ -3,7 +3,10 @@ import pandas as pd
 import pytest
 
 from harness.scores import elo, identity, speed
+from harness.scores.summary import summarise
 from harness.suites.catalog import catalog
+
+from .made_up_run import made_up_run
 
 
 @pytest.fixture
@@ -113,3 +116,21 @@ def test_identity_is_about_bits():
     assert "type" in identity.difference(zeros, zeros.astype(float))["note"]
     assert "shape" in identity.difference(zeros, zeros[:2])["note"]
     assert "NaN" in identity.difference(zeros * np.nan, zeros * np.nan)["note"]
+
+
+def test_the_runners_overhead_is_given_only_if_every_split_recorded_it(tmp_path):
+    run = made_up_run(tmp_path, ["a", "b"], splits=3).load()
+    for result in run.results.values():
+        result.wall_s, result.startup_s = 4.0, 1.0
+        for row in result.rows:
+            row |= {"time_train_s": 0.125, "time_infer_s": 0.375}
+    for name, expected in (("a", None), ("b", 1.5)):
+        for row in run.results[name].rows:
+            row["time_runner_s"] = 0.625
+        assert summarise(run)["time"] == {
+            "total_s": 10,
+            "startup_s": 2,
+            "fit_and_predict_s": 6,
+            "runner_overhead_s": expected,
+            "overhead_share": 0.4,
+        }

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphcache import GraphCache, LayoutStats, Payback
 from graphcache.backend import Backend
+from harness.engines.packing import Packed, pack, unpack
 from harness.upstream import kumo
 
 WHOLE_CALL = "whole call"
@@ -43,7 +44,8 @@ class Graphs:
 
     def predict(self, task: str, *tables: Any, **options: Any) -> tuple[Tensor, tuple[str, ...]]:
         if WHOLE_CALL in self.caches:
-            return self.caches[WHOLE_CALL](task, *map(kumo.to_blocks, tables), **options)
+            blocks = [pack(kumo.to_blocks(table)) for table in tables]
+            return self.caches[WHOLE_CALL](task, *blocks, **options)
         return kumo.predict(self._models[task], task, *tables, **options)
 
     def expect(self, calls: int, group: Hashable) -> None:
@@ -80,9 +82,10 @@ class Graphs:
         return [(part, layout) for part, cache in self.caches.items() for layout in cache.stats()]
 
     def _predict_blocks(
-        self, task: str, *blocks: kumo.Blocks, **options: Any
+        self, task: str, *blocks: kumo.Blocks | Packed, **options: Any
     ) -> tuple[Tensor, tuple[str, ...]]:
-        return kumo.predict(self._models[task], task, *map(kumo.from_blocks, blocks), **options)
+        tables = [kumo.from_blocks(unpack(each)) for each in blocks]
+        return kumo.predict(self._models[task], task, *tables, **options)
 
 
 def _decision(part: str, layout: LayoutStats) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """KumoTabular as an AutoGluon model, which is what tabarena's runner fits and times."""
 
+import gc
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,6 +15,8 @@ from harness.engines.graphs import Graphs
 from harness.upstream import kumo
 
 _SEED = 0  # TabArena's, on every split.
+# Each column brings Python objects. Up to here, a prediction rarely meets a full collection.
+_MAX_UNCOLLECTED_COLUMNS = 256
 
 
 @dataclass
@@ -44,6 +47,11 @@ class KumoModel(AbstractModel):
         loaded.batch_size = kumo.estimator_batch_size(
             loaded.models[self._task], self._context, self._target, loaded.settings
         )
+
+    def prepare_for_inference(self) -> None:
+        """Untimed. Otherwise chance gives one variant's prediction a collection due to the fit."""
+        if len(self._stypes) > _MAX_UNCOLLECTED_COLUMNS:
+            gc.collect()
 
     def _predict_proba(self, X: pd.DataFrame, **_: Any) -> np.ndarray:
         loaded, device = self.loaded, self.loaded.device

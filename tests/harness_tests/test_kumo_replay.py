@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from graphcache.guarded import GuardedGraph
 from harness.assets.weights import Weights
 from harness.config import Model
-from harness.engines import graphs
+from harness.engines import graphs, packing
 from harness.upstream import kumo
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
 
@@ -121,7 +121,10 @@ def edited(seed, *names):
     return frame
 
 
-def test_each_difference_between_folds(bench):
+@pytest.mark.parametrize("packed", [False, True])
+def test_each_difference_between_folds(bench, packed, monkeypatch):
+    if packed:
+        monkeypatch.setattr(packing, "_MAX_LOOSE_COLUMNS", 0)
     bench.record()
     assert {name: bench.check(edited(9, name)) for name in EDITS} == {
         name: event for name, (_, event) in EDITS.items()

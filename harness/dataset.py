@@ -43,7 +43,9 @@ class Dataset:
     @property
     def split_cost(self) -> float:
         """Rough seconds for one split, to order the tasks and to estimate the time left."""
-        return 0.3 + 1e-6 * self.rows * (min(self.features, 500) + 4) + 2e-10 * self.rows**2
+        # Fitted on an H100. The host works on every column, the network on at most 500.
+        cells = self.rows * (min(self.features, 500) + 4)
+        return 0.25 + 2.6e-3 * self.features + 6.5e-7 * cells + 3.4e-10 * self.rows**2
 
     @property
     def cost(self) -> float:

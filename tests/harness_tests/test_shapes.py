@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+from harness.dataset import Dataset, Split, longest_first
 from harness.suites.catalog import catalog
 from harness.suites.shapes import twin
 
@@ -35,3 +36,12 @@ def test_a_twin_is_seeded_and_its_target_follows_its_features(entry):
         table.features.iloc[train], table.target[train]
     )
     assert model.score(table.features.iloc[test], table.target[test]) > 0.3
+
+
+def test_the_tables_that_take_longest_are_queued_first():
+    datasets = [
+        Dataset(e.name, e.problem_type, e.rows, e.features, (Split(0, 0, 2, 1),) * e.splits, "")
+        for e in catalog()
+    ]
+    # In results/tabarena-shapes, these few rows of many columns are among the longest tasks.
+    assert {"hiva_agnostic", "Bioresponse"} <= {d.name for d in longest_first(datasets)[:7]}

@@ -11,7 +11,7 @@ import numpy as np
 from harness.dataset import Dataset, Split
 from harness.errors import InputError, tell
 from harness.running.devices import other_use
-from harness.running.process import Worker, WorkerError
+from harness.running.process import Worker, WorkerError, call_together
 from harness.running.provenance import machine
 from harness.running.slot import Slot
 from harness.store.folder import RunFolder
@@ -40,8 +40,7 @@ class TimeVariants:
         warning = slot.found_busy or other_use(slot.device, len(workers))
         if warning:
             tell(warning)
-        for worker in workers:
-            worker.call("open", dataset, limit_s=limit)
+        call_together(workers, "open", dataset, limit_s=limit)
         rows = []
         predictions: Predictions = {}
         for position, split in enumerate(dataset.splits):

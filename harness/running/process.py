@@ -108,3 +108,10 @@ class Worker:
             "HF_HUB_OFFLINE": "1",
             "PYTHONHASHSEED": "0",
         }
+
+
+def call_together(workers: list[Worker], method: str, *arguments: Any, limit_s: float) -> list[Any]:
+    """For untimed work alone: the workers share their cores."""
+    for worker in workers:
+        worker._send(method, *arguments)
+    return [worker._receive(limit_s, "limits.split_s") for worker in workers]

@@ -23,6 +23,10 @@ class FakeEngine:
 
     def open(self, dataset):
         self.dataset = dataset
+        if meeting := self.script.get("meeting"):
+            (Path(meeting) / f"{self.setup.name}.opening").touch()
+            while len(list(Path(meeting).glob("*.opening"))) < 2:
+                time.sleep(0.01)
 
     def run_split(self, position):
         self.note("begin", dataset=self.dataset.name, position=position)

@@ -44,6 +44,11 @@ def test_eight_slots_run_whole_datasets_with_one_worker_computing_at_a_time(lab)
     assert lab.summary()["finished"] == {"datasets": 12, "splits": 36}
 
 
+def test_workers_open_a_table_side_by_side(lab):
+    lab.script(meeting=str(lab.folder))  # Each waits for the other, so one at a time would hang.
+    assert (lab.run("limits.split_s=30"), lab.summary()["failures"]) == (0, [])
+
+
 def test_gpus_count_within_an_inherited_list(lab, monkeypatch):
     lab.gpus(8)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-abc,2")

@@ -1,0 +1,30 @@
+"""Sets the speedups of real tables beside those of their synthetic twins, from two run folders."""
+
+import argparse
+from pathlib import Path
+from statistics import geometric_mean
+
+from harness.scores.summary import summarise
+from harness.store.folder import RunFolder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("real", type=Path, help="a run of real tables, under their TabArena names")
+    parser.add_argument("twins", type=Path, help="a run of suite=shapes")
+    parser.add_argument("--candidate", default="graph_full")
+    options = parser.parse_args()
+    real, twins = (
+        summarise(RunFolder(path).load())["comparisons"][options.candidate]["speedups"]
+        for path in (options.real, options.twins)
+    )
+    pairs = {name: (speedup, twins[name]) for name, speedup in real.items() if name in twins}
+    rows = sorted(pairs.items(), key=lambda item: item[1][1] / item[1][0])
+    means = tuple(map(geometric_mean, zip(*pairs.values(), strict=True)))
+    print("| table | real | twin | twin over real |\n|---|---|---|---|")
+    for name, (of_real, of_twin) in [*rows, (f"geometric mean of {len(rows)}", means)]:
+        print(f"| {name} | {of_real:.2f}x | {of_twin:.2f}x | {of_twin / of_real - 1:+.0%} |")
+
+
+if __name__ == "__main__":
+    main()

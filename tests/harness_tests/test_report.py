@@ -6,7 +6,6 @@ import pytest
 
 from harness.cli import main
 from harness.report import markdown, plots
-from harness.store.folder import RunFolder
 from tests.conftest import ROOT
 
 from .made_up_run import made_up_run
@@ -82,11 +81,12 @@ def test_elo_is_added_once_its_pool_is_there(lab):
     assert summary["pool"]["methods"]["Random forest"]["elo"] == 1000
 
 
-def test_the_committed_run_opens_whole_and_gives_its_own_figures(lab):
-    committed = ROOT / "results" / "real-tables"
+@pytest.mark.parametrize("run", ["real-tables", "tabarena-shapes"])
+def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run):
+    committed = ROOT / "results" / run
     shutil.copytree(committed, lab.out)
-    assert lab.harness("report", lab.out) == 0
-    assert len(RunFolder(lab.out).load().splits()) == 3 * 294
+    assert lab.harness("report", lab.out) == lab.summary(committed)["status"]
+    assert (lab.out / "splits.csv").read_text() == (committed / "splits.csv").read_text()
     for name, comparison in lab.summary(committed)["comparisons"].items():
         rebuilt = lab.summary()["comparisons"][name]
         assert rebuilt["identical"] == comparison["identical"]

@@ -19,6 +19,8 @@ def main() -> None:
         for path in (options.real, options.twins)
     )
     pairs = {name: (speedup, twins[name]) for name, speedup in real.items() if name in twins}
+    if not pairs:
+        parser.error("the runs share no dataset: name the real tables as TabArena does")
     rows = sorted(pairs.items(), key=lambda item: item[1][1] / item[1][0])
     means = tuple(map(geometric_mean, zip(*pairs.values(), strict=True)))
     print("| table | real | twin | twin over real |\n|---|---|---|---|")

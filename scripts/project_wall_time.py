@@ -14,6 +14,8 @@ def main() -> None:
     parser.add_argument("--gpus", type=int, default=8)
     options = parser.parse_args()
     run = RunFolder(options.run).load()
+    if options.gpus < 1 or not run.results:
+        parser.error("give --gpus 1 or more, and a run with a finished dataset")
     free_at = [max(result.startup_s for result in run.results.values())] * options.gpus
     for dataset in longest_first(run.finished):
         heapq.heapreplace(free_at, free_at[0] + run.results[dataset.name].wall_s)

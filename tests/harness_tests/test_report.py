@@ -6,6 +6,7 @@ import pytest
 
 from harness.cli import main
 from harness.report import markdown, plots
+from harness.store.folder import RunFolder
 from tests.conftest import ROOT
 
 from .made_up_run import made_up_run
@@ -81,11 +82,14 @@ def test_elo_is_added_once_its_pool_is_there(lab):
     assert summary["pool"]["methods"]["Random forest"]["elo"] == 1000
 
 
-@pytest.mark.parametrize("run", ["real-tables", "tabarena-shapes"])
-def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run):
+@pytest.mark.parametrize(
+    ("run", "status", "rows"), [("real-tables", 0, 3 * 294), ("tabarena-shapes", 3, 2 * 753)]
+)
+def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run, status, rows):
     committed = ROOT / "results" / run
     shutil.copytree(committed, lab.out)
-    assert lab.harness("report", lab.out) == lab.summary(committed)["status"]
+    assert lab.harness("report", lab.out) == status
+    assert len(RunFolder(lab.out).load().splits()) == rows
     assert (lab.out / "splits.csv").read_text() == (committed / "splits.csv").read_text()
     for name, comparison in lab.summary(committed)["comparisons"].items():
         rebuilt = lab.summary()["comparisons"][name]

@@ -47,22 +47,25 @@ class Worker:
                 cwd=self._scratch.name,
                 start_new_session=True,  # Ctrl-C is the parent's to handle.
             )
-        self._send("start", setup, "cpu" if device.gpu is None else "cuda")
+        self.ask("start", setup, "cpu" if device.gpu is None else "cuda")
 
     def await_start(self, limit_s: float) -> None:
         self.description = self._receive(limit_s, "limits.start_s")
 
     def call(self, method: str, *arguments: Any, limit_s: float) -> Any:
-        self._send(method, *arguments)
+        self.ask(method, *arguments)
+        return self.answer(limit_s)
+
+    def ask(self, method: str, *arguments: Any) -> None:
+        with contextlib.suppress(OSError):  # `_receive` says how it died.
+            self._connection.send((method, arguments))
+
+    def answer(self, limit_s: float) -> Any:
         return self._receive(limit_s, "limits.split_s")
 
     def stop(self) -> None:
         kill(self._process)
         self._scratch.cleanup()
-
-    def _send(self, method: str, *arguments: Any) -> None:
-        with contextlib.suppress(OSError):  # `_receive` says how it died.
-            self._connection.send((method, arguments))
 
     def _receive(self, limit_s: float, limit_key: str) -> Any:
         try:
@@ -113,5 +116,5 @@ class Worker:
 def call_together(workers: list[Worker], method: str, *arguments: Any, limit_s: float) -> list[Any]:
     """For untimed work alone: the workers share their cores."""
     for worker in workers:
-        worker._send(method, *arguments)
-    return [worker._receive(limit_s, "limits.split_s") for worker in workers]
+        worker.ask(method, *arguments)
+    return [worker.answer(limit_s) for worker in workers]

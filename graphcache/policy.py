@@ -10,10 +10,9 @@ TIMED_CALLS = 2
 _SAME_TIME = 0.98
 # The host's share of a call under which a guarded capture is not worth its risk and memory.
 _SLIGHT = 0.25
-# The same in a first call, whose nested caches are slowed by kernel selection.
-_SLIGHT_AT_FIRST = 0.13
-# The share of a call spent waiting in host reads over which there is little left to remove.
-_MOSTLY_WAITING = 0.87
+# The lower bar for a first call, whose nested caches are slowed by kernel selection, and for a
+# recorded call, which has already paid most of a capture's cost.
+_VERY_SLIGHT = 0.13
 # Guesses for a cache's first capture, as shares of the eager work that it replaces.
 _FIRST_COST_RATIO = 1.3
 _FIRST_SAVING_RATIO = 0.75
@@ -56,7 +55,8 @@ class Trial:
         """Why not to capture after all: host reads hide compute from an eager call's timing."""
         if (timing := layout.fastest) is None:
             return None
-        if is_compute_bound(timing, True) or waited_ms > _MOSTLY_WAITING * timing.device_ms:
+        mostly_waiting = waited_ms > (1 - _VERY_SLIGHT) * timing.device_ms
+        if mostly_waiting or is_compute_bound(timing, True, _VERY_SLIGHT):
             return "compute-bound: the host mostly waits for the device"
         return None
 
@@ -84,7 +84,7 @@ class Payback(Trial):
         if is_compute_bound(timing, layout.guarded):
             reason = f"compute-bound: the device lags {timing.backlog_ms:.0f} ms behind the host"
             return Decision(State.DECLINED if settled else State.WATCHING, reason)
-        if not settled and timing.own_ms < _SLIGHT_AT_FIRST * timing.device_ms:
+        if not settled and timing.own_ms < _VERY_SLIGHT * timing.device_ms:
             return Decision(State.WATCHING, "may be compute-bound")
         if outlook.hold:
             return Decision(State.WATCHING, outlook.hold)
@@ -113,12 +113,12 @@ class Payback(Trial):
         return Decision(State.TRIAL, f"expected to save {saving:.0f} ms for {cost:.0f} ms")
 
 
-def is_compute_bound(timing: Timing, guarded: bool) -> bool:
+def is_compute_bound(timing: Timing, guarded: bool, slight: float = _SLIGHT) -> bool:
     """A graph removes the host's work, which matters only if the device keeps up with it."""
     if guarded:
         # Host reads stop the two from overlapping, so a backlog alone still leaves much to save.
         removable_ms = min(timing.own_ms, timing.host_ms)
-        return timing.backlog_ms > removable_ms and removable_ms < _SLIGHT * timing.device_ms
+        return timing.backlog_ms > removable_ms and removable_ms < slight * timing.device_ms
     return timing.backlog_ms > min(0.1 * timing.host_ms, 5.0)
 
 

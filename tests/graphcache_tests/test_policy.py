@@ -121,3 +121,14 @@ def test_a_call_too_large_for_the_memory_bound_is_never_captured():
 def test_a_recording_that_mostly_waits_is_not_captured():
     assert "compute-bound" in Payback().judge_recording(layout(100), waited_ms=95)
     assert Payback().judge_recording(layout(100), waited_ms=20) is None
+
+
+@pytest.mark.parametrize(("own_ms", "captured"), [(67, True), (25, False)])
+def test_a_recording_that_is_paid_for_is_used_unless_it_would_save_next_to_nothing(
+    own_ms, captured
+):
+    timing = Timing(204 + own_ms, 204 + own_ms, pieces_ms=204, pieces_backlog_ms=103)
+    stats = layout(guarded=True)
+    stats.add_eager(timing)
+    assert "compute-bound" in Payback().consider(stats, Ledger(), hint(4, 1)).reason
+    assert (Payback().judge_recording(stats, waited_ms=100) is None) == captured

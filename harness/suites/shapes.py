@@ -85,7 +85,8 @@ def _target(random: np.random.Generator, columns: list[pd.Series], classes: int)
     signal = random.normal(size=len(effects)) @ np.array(effects) + effects[0] * effects[-1]
     score = signal + random.normal(0, 0.5 * signal.std() + 1e-9, len(signal))
     if not classes:
-        return pd.Series(score, name="target")
+        # The last bits of `@` and `tanh` depend on the CPU, and parts from two nodes must merge.
+        return pd.Series(score.round(4), name="target")
     shares = np.arange(1, classes + 1) ** -random.uniform(0.3, 2.0)
     edges = np.quantile(score, np.cumsum(shares / shares.sum())[:-1])
     return pd.Series(np.digitize(score, edges), name="target", dtype="category")

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -36,6 +37,13 @@ def test_a_twin_is_seeded_and_its_target_follows_its_features(entry):
         table.features.iloc[train], table.target[train]
     )
     assert model.score(table.features.iloc[test], table.target[test]) > 0.3
+
+
+@pytest.mark.parametrize("entry", SMALL, ids=lambda e: e.name)
+def test_a_twin_is_the_same_on_a_cpu_that_rounds_otherwise(entry, monkeypatch):
+    here, tanh = twin(entry, 0), np.tanh
+    monkeypatch.setattr(np, "tanh", lambda x: np.nextafter(tanh(x), 0))
+    pd.testing.assert_series_equal(twin(entry, 0).target, here.target, check_exact=True)
 
 
 def test_the_tables_that_take_longest_are_queued_first():

@@ -69,7 +69,7 @@ class Gates:
     """The largest absolute difference allowed in a prediction. 0 asks for equal bits."""
     max_slowdown: float | None = None
     """0.05 fails a candidate that takes over 5% longer."""
-    noise_margin: float = 0.02
+    noise_margin: float = 0.05
     """How far an interval must stay from 1.0 to be called faster or slower."""
 
 

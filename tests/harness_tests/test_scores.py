@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from harness.config import Gates
 from harness.scores import elo, identity, speed
 from harness.scores.summary import summarise
 from harness.suites.catalog import catalog
@@ -68,6 +69,21 @@ def test_a_capture_is_no_noise_and_the_interval_still_holds():
     ]
     assert {d["verdict"] for d in described} == {"faster"}
     assert np.mean([d["low"] < before.sum() / after.sum() < d["high"] for d in described]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("gap", "verdict"),
+    [
+        (1.046, "no clear change"),
+        (1 / 1.046, "no clear change"),
+        (1.08, "faster"),
+        (0.92, "slower"),
+    ],
+)
+def test_the_steady_gap_measured_between_two_equal_processes_is_no_change(gap, verdict):
+    times = np.random.default_rng(0).lognormal(0, 0.015, (2, 30))
+    estimate = speed.speedup(gap * times[0], times[1], eager(30))
+    assert estimate.described(Gates().noise_margin)["verdict"] == verdict
 
 
 @pytest.mark.parametrize("splits", [9, 30])

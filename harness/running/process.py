@@ -113,8 +113,9 @@ class Worker:
         }
 
 
-def call_together(workers: list[Worker], method: str, *arguments: Any, limit_s: float) -> list[Any]:
+def call_together(workers: list[Worker], method: str, *arguments: Any, limit_s: float) -> None:
     """For untimed work alone: the workers share their cores."""
     for worker in workers:
         worker.ask(method, *arguments)
-    return [worker.answer(limit_s) for worker in workers]
+    for worker in workers:
+        worker.answer(limit_s)

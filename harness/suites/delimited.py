@@ -9,12 +9,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import pandas as pd
 
 from harness.errors import InputError, tell
 from harness.suites.limits import MAX_FILE_BYTES, check_size
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
@@ -103,9 +106,12 @@ def _decode(content: bytes, stated: str | None) -> str:
     )
 
 
+def _reader(text: str, delimiter: str) -> "Reader":
+    return csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+
+
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    stream = io.StringIO(text, newline=None)
-    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+    reader = _reader(text, delimiter)
     line = 1
     try:
         for cells in reader:
@@ -126,8 +132,7 @@ def _swallowed_rows(cell: str, delimiter: str, cells: list[str]) -> bool:
 
 def _fit(text: str, delimiter: str) -> tuple[bool, int, int]:
     """How well a delimiter explains the first lines: the rows of equal width, then that width."""
-    stream = io.StringIO(text[: 2**20], newline=None)
-    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+    reader = _reader(text[: 2**20], delimiter)
     try:
         widths = Counter(len(cells) for cells in itertools.islice(reader, _SAMPLE_ROWS) if cells)
     except csv.Error:

@@ -83,7 +83,12 @@ def test_elo_is_added_once_its_pool_is_there(lab):
 
 
 @pytest.mark.parametrize(
-    ("run", "status", "rows"), [("real-tables", 0, 3 * 294), ("tabarena-shapes", 3, 2 * 807)]
+    ("run", "status", "rows"),
+    [
+        ("real-tables", 0, 3 * 294),
+        ("tabarena-shapes", 0, 2 * 816),
+        ("tabarena-shapes-24", 0, 2 * 300),
+    ],
 )
 def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run, status, rows):
     committed = ROOT / "results" / run

@@ -83,17 +83,13 @@ def test_elo_is_added_once_its_pool_is_there(lab):
 
 
 @pytest.mark.parametrize(
-    ("run", "status", "rows"),
-    [
-        ("real-tables", 0, 3 * 294),
-        ("tabarena-shapes", 0, 2 * 816),
-        ("tabarena-shapes-24", 0, 2 * 300),
-    ],
+    ("run", "rows"),
+    [("real-tables", 3 * 294), ("tabarena-shapes", 2 * 816), ("tabarena-shapes-24", 2 * 300)],
 )
-def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run, status, rows):
+def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run, rows):
     committed = ROOT / "results" / run
     shutil.copytree(committed, lab.out)
-    assert lab.harness("report", lab.out) == status
+    assert lab.harness("report", lab.out) == 0
     assert len(RunFolder(lab.out).load().splits()) == rows
     assert (lab.out / "splits.csv").read_text() == (committed / "splits.csv").read_text()
     for name, comparison in lab.summary(committed)["comparisons"].items():

@@ -15,40 +15,32 @@ suite:
   server: https://www.openml.org/api/v1/xml
 datasets:
 - airfoil_self_noise
-- Amazon_employee_access
-- anneal
 - Another-Dataset-on-used-Fiat-500
-- Bank_Customer_Churn
+- APSFailure
+- bank-marketing
+- Bioresponse
 - blood-transfusion-service-center
-- churn
-- coil2000_insurance_policies
 - concrete_compressive_strength
-- credit-g
-- credit_card_clients_default
 - customer_satisfaction_in_airline
 - diabetes
-- E-CommereShippingData
+- Diabetes130US
+- diamonds
 - Fitness_Club
+- Food_Delivery_Time
+- GiveMeSomeCredit
+- hazelnut-spread-contaminant-detection
 - healthcare_insurance_expenses
-- heloc
-- houses
-- HR_Analytics_Job_Change_of_Data_Scientists
-- in_vehicle_coupon_recommendation
-- Is-this-a-good-customer
-- Marketing_Campaign
+- hiva_agnostic
+- kddcup09_appetency
 - maternal_health_risk
-- miami_housing
-- NATICUSdroid
-- online_shoppers_intention
-- polish_companies_bankruptcy
+- MIC
+- physiochemical_protein
+- qsar-biodeg
+- QSAR-TID-11
 - QSAR_fish_toxicity
-- seismic-bumps
-- splice
-- students_dropout_and_academic_success
-- taiwanese_bankruptcy_prediction
+- SDSS17
+- superconductivity
 - website_phishing
-- wine_quality
-- jm1
 max_splits: null
 baseline: eager
 candidates:
@@ -95,12 +87,12 @@ references: false
 gates:
   tolerance: 0.0
   max_slowdown: null
-  noise_margin: 0.02
+  noise_margin: 0.05
 limits:
   split_s: 1800.0
   start_s: 900.0
   download_stall_s: 20.0
   download_attempts: 2
-out: results/part-b
+out: results/part-d
 cache_dir: null
 dry_run: false

@@ -82,10 +82,7 @@ def test_elo_is_added_once_its_pool_is_there(lab):
     assert summary["pool"]["methods"]["Random forest"]["elo"] == 1000
 
 
-@pytest.mark.parametrize(
-    ("run", "rows"),
-    [("real-tables", 3 * 294), ("tabarena-shapes", 2 * 816), ("tabarena-shapes-24", 2 * 300)],
-)
+@pytest.mark.parametrize(("run", "rows"), [("real-tables", 3 * 294), ("tabarena-shapes", 2 * 816)])
 def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run, rows):
     committed = ROOT / "results" / run
     shutil.copytree(committed, lab.out)

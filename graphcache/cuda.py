@@ -79,7 +79,10 @@ class CudaPool:
         return graph.replay
 
     def nbytes(self) -> int:
-        return sum(segment["total_size"] for segment in self._pool.snapshot())
+        # Not `MemPool.snapshot`: in torch 2.11 it drops a reference to the pool's id, which
+        # damages the heap once ids outgrow Python's shared small integers.
+        segments = torch.cuda.memory_snapshot()
+        return sum(s["total_size"] for s in segments if s["segment_pool_id"] == self._pool.id)
 
     def release(self) -> None:
         if self._pool is not None:

@@ -256,6 +256,21 @@ def test_a_triton_kernel_is_declined_unless_it_is_opaque():
     assert (cache(x).tolist(), cache.stats()[0].replays) == ([6, 2, 2, 2], 2)
 
 
+def test_a_thousand_graphs_in_one_process():
+    code = """
+import random, torch
+from tests.graphcache_tests.support import *
+torch.set_grad_enabled(False)
+x = torch.randn(4, 3, device="cuda")
+for _ in range(1000):
+    cache = cached(torch.sin, "cuda")
+    assert captured(cache, x).replays == 2 and cache.held_bytes > 0
+    cache.clear()
+    integers = [random.getstate() for _ in range(30)]  # These would meet a damaged heap.
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_expandable_segments():
     code = """
 import torch

@@ -2,6 +2,7 @@
 defaults:
   - schema
   - suite: tabarena
+  - model: kumo
   - _self_
   - experiment: null
 

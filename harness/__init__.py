@@ -1,1 +1,1 @@
-"""Benchmarks variants of KumoTabular on TabArena: speed, identity of predictions and Elo."""
+"""Benchmarks variants of a tabular model on TabArena: speed, identity of predictions and Elo."""

@@ -2,21 +2,20 @@
 
 import argparse
 import errno
+import functools
 import io
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
 
 from harness.config import Config, Variant
 from harness.errors import InputError, Status, tell
-
-WORKING_TREE = "WORKTREE"
+from harness.usage import WORKING_TREE, parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name must not crash a plain terminal.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -41,38 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     return Status.INCOMPLETE
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="harness",
-        description="Is a change to KumoTabular faster, and are its predictions the same?",
-        epilog="Exit status: 0 done and identical, 1 a gate failed, 2 bad input, 3 incomplete.",
-    )
-    commands = parser.add_subparsers(dest="command", required=True)
-
-    def command(name: str, purpose: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=purpose, description=purpose)
-
-    run = command("run", "time variants on a suite, or resume a run")
-    benchmark = command("benchmark", "run, on the demo suite if there is no GPU")
-    compare = command("compare", "time two refs of structured-data-models against each other")
-    compare.add_argument("--repo", required=True, metavar="PATH_OR_URL")
-    for ref in ("base", "head"):
-        compare.add_argument(ref, help=f"a branch, tag, commit, refs/pull/N/head or {WORKING_TREE}")
-    prefetch = command("prefetch", "download and build what a run with these overrides needs")
-    references = command("references", "fit the Elo pool of a run made with references=false")
-    references.add_argument("run", type=Path)
-    for takes_config in (run, benchmark, compare, prefetch, references):
-        takes_config.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    command("report", "rebuild a run's reports from its folder").add_argument("run", type=Path)
-    diff = command("diff", "compare two finished runs")
-    diff.add_argument("runs", type=Path, nargs=2, metavar="RUN")
-    diff.add_argument("--out", type=Path, help="a new folder for full reports")
-    merge = command("merge", "join run folders of one experiment")
-    merge.add_argument("runs", type=Path, nargs="+", metavar="RUN")
-    merge.add_argument("--out", type=Path, required=True, help="a new folder")
-    return parser
-
-
 def _dispatch(arguments: argparse.Namespace) -> Status:
     if arguments.command in ("report", "diff", "merge"):
         from harness.commands import report
@@ -86,7 +53,15 @@ def _dispatch(arguments: argparse.Namespace) -> Status:
         from harness.commands.references import references
 
         return references(arguments.run, arguments.overrides)
-    config = _config(arguments)
+    return max(_carry_out(arguments, config) for config in _configs(arguments))
+
+
+def _carry_out(arguments: argparse.Namespace, config: Config) -> Status:
+    if arguments.cfg:
+        from harness.compose import to_yaml
+
+        print(to_yaml(config), end="")
+        return Status.PASSED
     if config.dry_run or arguments.command == "prefetch":
         from harness.commands.prefetch import dry_run, prefetch
 
@@ -96,21 +71,36 @@ def _dispatch(arguments: argparse.Namespace) -> Status:
     return run(config)
 
 
-def _config(arguments: argparse.Namespace) -> Config:
+def _configs(arguments: argparse.Namespace) -> list[Config]:
+    if not arguments.multirun:
+        return [_config(arguments, arguments.overrides)]
+    from harness.commands.run import default_out
+    from harness.sweep import expand
+
+    configs = expand(arguments.overrides, functools.partial(_config, arguments))
+    if len(configs) > 1:
+        out = default_out(configs[0])
+        for number, config in enumerate(configs):
+            config.out = f"{config.out or out}/{number}"
+    return configs
+
+
+def _config(arguments: argparse.Namespace, overrides: list[str]) -> Config:
     from harness.compose import compose
     from harness.running.devices import visible_gpus
 
-    overrides, variants = list(arguments.overrides), {}
+    variants = {}
     if arguments.command == "compare":
-        overrides = ["baseline=base", "candidates=[head]", *overrides]
+        overrides = ["baseline=base", "candidates=[head]", "check_ways=true", *overrides]
         variants = {
             name: _variant(arguments.repo, getattr(arguments, name)) for name in ("base", "head")
         }
-    config = compose(overrides, variants)
-    suite_is_open = not any(override.startswith("suite=") for override in overrides)
+    config = compose(overrides, variants, arguments.config_dir)
+    named = any(override.startswith("suite=") for override in overrides)
+    suite_is_open = not named and config.suite.name == Config().suite.name
     fits_machine = arguments.command in ("benchmark", "compare") and config.launcher == "local"
     if fits_machine and suite_is_open and (config.gpus == [] or not visible_gpus()):
-        return compose(["suite=demo", *overrides], variants)
+        return compose(["suite=demo", *overrides], variants, arguments.config_dir)
     return config
 
 

@@ -1,5 +1,6 @@
 """Every config key, with its type and its meaning."""
 
+import enum
 import os
 import re
 from dataclasses import dataclass, field
@@ -8,8 +9,25 @@ from typing import Any
 
 from harness.errors import InputError
 
-GRAPH_MODES = ("none", "network", "full")
 PROBLEM_TYPES = ("binary", "multiclass", "regression")
+PRECISIONS = ("fp16", "bf16", "fp32")
+ATTENTION_KERNELS = ("auto", "flash", "cudnn")
+# With these, a variant would leave its GPU or its source.
+_OWN_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONPATH")
+
+
+class GraphMode(enum.StrEnum):
+    NONE = "none"
+    NETWORK = "network"
+    FULL = "full"
+
+
+class Inference(enum.StrEnum):
+    """The ways to predict. They differ in what counts as fitting."""
+
+    FITTED_RECIPE = "fitted_recipe"
+    STATELESS = "stateless"
+    KV_CACHE = "kv_cache"
 
 
 @dataclass(kw_only=True)
@@ -19,9 +37,11 @@ class Suite:
     """What kind of data this is. Every figure carries it."""
     default_weights: str = "pretrained"
     manifest: str | None = None
+    """A CSV file that lists tables."""
     table: str | None = None
     """A single table, in place of a manifest."""
     target: str | None = None
+    """The single table's column to predict."""
     problem_type: str | None = None
     """For a single table. Inferred where that is unambiguous."""
     repeats: int | None = None
@@ -40,27 +60,49 @@ class Suite:
 
 @dataclass(kw_only=True)
 class Model:
-    size: str = "small"
+    name: str = ""
+    """A folder of harness/models, or the dotted name of a module that holds a `SPEC`."""
+    size: str | None = None
+    """By default the model's first."""
     num_estimators: int = 8
     estimator_batch_size: int | None = None
     """By default derived from the device's total memory."""
     weights: str = "pretrained"
-    """`pretrained`, `seeded`, a folder, or `auto`: pretrained if they download, else seeded."""
+    """`pretrained`, `seeded`, a folder, `own` to leave them to the engine, or `auto`."""
+    revision: str | None = None
+    """Of the pretrained weights on the hub. By default the one in the model's spec."""
     seed: int = 0
     """Of seeded weights."""
-    engine: str = "harness.engines.kumo.KumoEngine"
+    inference: str = "fitted_recipe"
+    """The way to predict: `fitted_recipe`, `stateless` or `kv_cache`."""
+    precision: str | None = None
+    """`fp16`, `bf16` or `fp32`. By default fp16 on a GPU, and fp32 on a CPU."""
+    attention: str = "auto"
+    """The attention kernel: `auto`, `flash` or `cudnn`."""
+    engine: str | None = None
+    """The dotted name of a class to run in place of the model's own."""
 
 
 @dataclass(kw_only=True)
 class Variant:
-    """A source and a graph mode. With no source given, it is the installed package."""
+    """A source, a graph mode and settings. With no source given, it is the installed package."""
 
     graph: str = "none"
+    """What is replayed: `none`, `network` or `full`."""
     release: str | None = None
     repo: str | None = None
     ref: str | None = None
     tree: str | None = None
     """A working tree, uncommitted changes included."""
+    model: dict[str, Any] = field(default_factory=dict)
+    """Model keys in which it differs from the run's."""
+    env: dict[str, str] = field(default_factory=dict)
+    """Environment variables of its workers."""
+    threads: int | None = None
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.release or self.repo or self.tree)
 
 
 @dataclass(kw_only=True)
@@ -68,7 +110,11 @@ class Gates:
     tolerance: float = 0.0
     """The largest absolute difference allowed in a prediction. 0 asks for equal bits."""
     max_slowdown: float | None = None
-    """0.05 fails a candidate that takes over 5% longer."""
+    """0.05 fails a candidate that takes over 5% longer to predict, or to fit and predict."""
+    max_fit_slowdown: float | None = None
+    """The same for the fit alone."""
+    max_memory_increase: float | None = None
+    """0.1 fails a candidate whose peak memory on some dataset is over 10% higher."""
     noise_margin: float = 0.05
     """How far an interval must stay from 1.0 to be called faster or slower."""
 
@@ -100,28 +146,37 @@ class Slurm:
 class Config:
     suite: Suite = field(default_factory=Suite)
     datasets: list[str] | None = None
+    """Names from the suite. By default all."""
     max_splits: int | None = None
     """Per dataset, counted from its first."""
     baseline: str = "eager"
     candidates: list[str] = field(default_factory=list)
+    """The variants to set against the baseline."""
     variants: dict[str, Variant] = field(default_factory=dict)
     allow_same_code: bool = False
     """Lets two different refs or trees hold the same code."""
     model: Model = field(default_factory=Model)
+    check_ways: bool = False
+    """Also checks, untimed, the ways to predict that are not timed. `compare` turns it on."""
+    threads: int | None = None
+    """Of each worker. By default its cores, and at most 4 beside a GPU."""
     gpus: list[int] | None = None
     """Positions among the visible GPUs. By default all; `[]` runs on the CPU."""
     cpu_workers: int = 1
     """Datasets at a time where there is no GPU."""
     launcher: str = "local"
+    """`local` or `slurm`."""
     slurm: Slurm = field(default_factory=Slurm)
     references: bool = True
     """False leaves the Elo pool's reference models to `harness references`."""
     gates: Gates = field(default_factory=Gates)
     limits: Limits = field(default_factory=Limits)
     out: str | None = None
+    """The run folder. An existing one is resumed."""
     cache_dir: str | None = None
     """By default $HARNESS_CACHE, else ~/.cache/tabarena-harness."""
     dry_run: bool = False
+    """Prints the plan and what is missing, offline."""
 
     def cache(self) -> Path:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tabarena-harness"
@@ -130,8 +185,7 @@ class Config:
 
 
 def validate(config: Config) -> None:
-    suite, model, limits = config.suite, config.model, config.limits
-    _one_of("model.size", model.size, ("small", "medium", "large"))
+    suite, limits = config.suite, config.limits
     _one_of("launcher", config.launcher, ("local", "slurm"))
     _one_of("suite.problem_type", suite.problem_type, PROBLEM_TYPES)
     _one_of("suite.decimal", suite.decimal, ("point", "comma"))
@@ -141,17 +195,14 @@ def validate(config: Config) -> None:
         "max_splits": config.max_splits,
         "cpu_workers": config.cpu_workers,
         "suite.repeats": suite.repeats,
-        "model.num_estimators": model.num_estimators,
-        "model.estimator_batch_size": model.estimator_batch_size,
+        "threads": config.threads,
         **{f"limits.{name}": value for name, value in vars(limits).items()},
     }
     for key, value in positive.items():
-        if value is not None and not 0 < value < 1e9:
-            raise InputError(f"{key}={value}: give a number above 0.")
+        _positive(key, value)
     not_negative = {f"gates.{name}": value for name, value in vars(config.gates).items()}
-    for key, value in {**not_negative, "suite.seed": suite.seed, "model.seed": model.seed}.items():
-        if value is not None and not 0 <= value < 2**32:
-            raise InputError(f"{key}={value}: give a number from 0 up to 2^32.")
+    for key, value in {**not_negative, "suite.seed": suite.seed}.items():
+        _not_negative(key, value)
     for key in ("datasets", "gpus", "candidates"):
         values = getattr(config, key) or []
         if len(set(map(str, values))) < len(values):
@@ -164,6 +215,16 @@ def validate(config: Config) -> None:
         _validate_variant(name, config.variants)
 
 
+def validate_model(model: Model, key: str) -> None:
+    """What holds for every model. `key` is where these settings were given."""
+    _one_of(f"{key}.inference", model.inference, tuple(Inference))
+    _one_of(f"{key}.precision", model.precision, PRECISIONS)
+    _one_of(f"{key}.attention", model.attention, ATTENTION_KERNELS)
+    _positive(f"{key}.num_estimators", model.num_estimators)
+    _positive(f"{key}.estimator_batch_size", model.estimator_batch_size)
+    _not_negative(f"{key}.seed", model.seed)
+
+
 def _validate_variant(name: str, variants: dict[str, Variant]) -> None:
     if name not in variants:
         raise InputError(
@@ -173,10 +234,27 @@ def _validate_variant(name: str, variants: dict[str, Variant]) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
         raise InputError(f"Variant {name!r}: use up to 40 letters, digits, '_' and '-' as a name.")
     variant = variants[name]
-    _one_of(f"variants.{name}.graph", variant.graph, GRAPH_MODES)
+    _one_of(f"variants.{name}.graph", variant.graph, tuple(GraphMode))
+    _positive(f"variants.{name}.threads", variant.threads)
+    for variable in variant.env:
+        if variable in _OWN_VARIABLES or not variable.isidentifier():
+            raise InputError(
+                f"variants.{name}.env.{variable}: give a variable's name, "
+                f"and none of {', '.join(_OWN_VARIABLES)}, which the harness sets."
+            )
     sources = sum(bool(source) for source in (variant.release, variant.repo, variant.tree))
     if sources > 1 or bool(variant.repo) != bool(variant.ref):
         raise InputError(f"variants.{name}: give one source: release, tree, or repo with ref.")
+
+
+def _positive(key: str, value: float | None) -> None:
+    if value is not None and not 0 < value < 1e9:
+        raise InputError(f"{key}={value}: give a number above 0.")
+
+
+def _not_negative(key: str, value: float | None) -> None:
+    if value is not None and not 0 <= value < 2**32:
+        raise InputError(f"{key}={value}: give a number from 0 up to 2^32.")
 
 
 def _one_of(key: str, value: object, allowed: tuple[object, ...]) -> None:

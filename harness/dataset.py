@@ -36,10 +36,6 @@ class Dataset:
     fingerprint: str
     """Of the table's content and of the rows in each split."""
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Dataset":
-        return cls(**{**fields, "splits": tuple(Split(**split) for split in fields["splits"])})
-
     @property
     def split_cost(self) -> float:
         """Rough seconds for one split, to order the tasks and to estimate the time left."""

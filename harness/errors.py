@@ -17,6 +17,10 @@ class InputError(Exception):
     """Bad config or input. The message names the cause and the mend."""
 
 
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
+
+
 def tell(message: str) -> None:
     """Prints a notice without tearing the progress bar."""
     tqdm.write(message, file=sys.stderr)

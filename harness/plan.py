@@ -9,12 +9,14 @@ from typing import Any
 
 from harness import disk, suites
 from harness.assets.openml_cache import OpenMLCache
-from harness.assets.sources import Source, find_source
-from harness.assets.weights import fetch_weights
-from harness.config import Config, Variant
+from harness.assets.sources import DISTRIBUTION, Source, find_source
+from harness.assets.weights import Weights, fetch_weights
+from harness.config import Config, GraphMode, Variant
 from harness.engines.protocol import Setup
 from harness.errors import InputError
-from harness.store.records import Experiment
+from harness.models.base import spec_of
+from harness.models.settings import has_custom_engine, model_of, record_of
+from harness.store.records import Experiment, PoolKind, SourceRecord, VariantRecord
 from harness.suites.listing import Listing
 
 
@@ -35,8 +37,8 @@ def arms(config: Config) -> dict[str, Variant]:
     return chosen
 
 
-def uses_official_pool(config: Config) -> bool:
-    return config.suite.name == "tabarena" and config.suite.tasks is None
+def uses_official_pool(listings: list[Listing]) -> bool:
+    return all(listing.published for listing in listings)
 
 
 def fetch_tasks(config: Config, listings: list[Listing]) -> None:
@@ -46,67 +48,114 @@ def fetch_tasks(config: Config, listings: list[Listing]) -> None:
 
 def make_plan(config: Config, on_gpu: bool) -> Plan:
     listings = suites.select(config)
-    # Mistakes in the user's own files are found before anything is downloaded or built.
-    datasets = suites.prepare(config, listings) if config.suite.name == "files" else None
-    variants = arms(config)
-    sources = find_sources(variants, config)
-    _refuse_same_code(variants, sources, config)
-    weights = fetch_weights(config)
+    early = all(listing.user_file for listing in listings)
+    datasets = suites.prepare(config, listings) if early else None
+    setups = make_setups(config)
     fetch_tasks(config, listings)
     datasets = datasets or suites.prepare(config, listings)
-    weights.require({dataset.problem_type for dataset in datasets})
+    for setup in setups:
+        assert setup.weights is not None
+        setup.weights.require({dataset.problem_type for dataset in datasets}, setup.model)
 
-    model = dataclasses.asdict(config.model)
-    del model["weights"], model["seed"]
+    variants = {setup.name: _record(setup, on_gpu) for setup in setups}
+    model, weights = variants[config.baseline].model, variants[config.baseline].weights
+    assert model is not None and weights is not None
+    for variant in variants.values():
+        variant.model = None if variant.model == model else variant.model
+        variant.weights = None if variant.weights == weights else variant.weights
     experiment = Experiment(
         suite=config.suite.name,
         data=config.suite.label if config.suite.tasks is None else "OpenML",
-        pool="official" if uses_official_pool(config) else "references",
-        model={**model, "precision": "fp16" if on_gpu else "fp32"},
-        weights=weights.identity(),
-        variants={name: _identity(variant, sources[name]) for name, variant in variants.items()},
+        pool=PoolKind.OFFICIAL if uses_official_pool(listings) else PoolKind.REFERENCES,
+        model=model,
+        weights=weights,
+        variants=variants,
         datasets=datasets,
         gates=config.gates,
+        on_gpu=on_gpu,
     )
-    cache, engine = config.cache(), config.model.engine
-    setups = [
-        Setup(name, engine, cache, config.model, variant.graph, sources[name], weights)
-        for name, variant in variants.items()
-    ]
     return Plan(experiment, setups)
 
 
-def find_sources(variants: dict[str, Variant], config: Config) -> dict[str, Source]:
-    # Each is resolved once, so that a branch that moves meanwhile is one commit for all its arms.
-    named = {name: dataclasses.astuple(variant)[1:] for name, variant in variants.items()}
-    found: dict[tuple[Any, ...], Source] = {}
+def make_setups(config: Config) -> list[Setup]:
+    variants = arms(config)
+    sources = find_sources(variants, config)
+    _refuse_same_code(variants, sources, config)
+    weights, setups = settle_weights(config), []
     for name, variant in variants.items():
-        if named[name] not in found:
-            source = find_source(variant, config.cache())
-            assert source is not None
-            found[named[name]] = source
-    return {name: found[named[name]] for name in variants}
+        model = model_of(config, variant)
+        assert model.engine is not None
+        code = variant.graph, sources[name], weights[name]
+        threads = variant.threads or config.threads
+        setups.append(Setup(name, model.engine, config.cache(), model, *code, variant.env, threads))
+    return setups
+
+
+def settle_weights(config: Config) -> dict[str, Weights]:
+    """By variant. Each choice is settled once, so that `auto` comes out the same for all."""
+    settled: dict[tuple[Any, ...], Weights] = {}
+    found = {}
+    for name, variant in arms(config).items():
+        model = model_of(config, variant)
+        choice = model.name, model.size, model.weights, model.revision, model.seed
+        if choice not in settled:
+            settled[choice] = fetch_weights(model, config.limits)
+        found[name] = settled[choice]
+    return found
+
+
+def find_sources(variants: dict[str, Variant], config: Config) -> dict[str, Source | None]:
+    # Each is resolved once, so that a branch that moves meanwhile is one commit for all its arms.
+    resolved: dict[tuple[Any, ...], Source | None] = {}
+    found: dict[str, Source | None] = {}
+    for name, variant in variants.items():
+        model = model_of(config, variant)
+        place = variant.release, variant.repo, variant.ref, variant.tree
+        if not variant.has_source and not spec_of(model.name).needs_sdm:
+            found[name] = None
+            continue
+        if place not in resolved:
+            resolved[place] = find_source(variant, config.cache())
+        found[name] = resolved[place]
+        if found[name] is None and not has_custom_engine(model):
+            raise InputError(
+                f"{DISTRIBUTION} is not installed. Install it, or give {name} a source."
+            )
+    return found
 
 
 def _refuse_same_code(
-    variants: dict[str, Variant], sources: dict[str, Source], config: Config
+    variants: dict[str, Variant], sources: dict[str, Source | None], config: Config
 ) -> None:
-    for a, b in itertools.combinations(variants, 2):
-        from_git = all(variants[name].ref or variants[name].tree for name in (a, b))
-        two_runs_of_one = variants[a] is variants[b] or variants[a].graph != variants[b].graph
-        same_code = sources[a].code_sha256 == sources[b].code_sha256
-        if from_git and same_code and not two_runs_of_one and not config.allow_same_code:
+    from_git = {n: s for n, s in sources.items() if s and (variants[n].ref or variants[n].tree)}
+    for a, b in itertools.combinations(from_git, 2):
+        settings = [
+            dataclasses.replace(variants[n], repo=None, ref=None, tree=None) for n in (a, b)
+        ]
+        alike = settings[0] == settings[1] and variants[a] is not variants[b]
+        same_code = from_git[a].code_sha256 == from_git[b].code_sha256
+        if alike and same_code and not config.allow_same_code:
             raise InputError(
-                f"{a} ({sources[a].label}) and {b} ({sources[b].label}) hold the same code. "
+                f"{a} ({from_git[a].label}) and {b} ({from_git[b].label}) hold the same code. "
                 "Commit your change, or compare WORKTREE. "
                 "To measure noise, add allow_same_code=true."
             )
 
 
-def _identity(variant: Variant, source: Source) -> dict[str, Any]:
-    identity: dict[str, Any] = {"graph": variant.graph, "source": source.identity()}
-    if variant.graph != "none":
-        spec = importlib.util.find_spec("graphcache")  # Importing it would import torch.
-        assert spec is not None and spec.origin is not None
-        identity["graphcache_sha256"] = disk.code_sha256(Path(spec.origin).parent)
-    return identity
+def _record(setup: Setup, on_gpu: bool) -> VariantRecord:
+    assert setup.weights is not None
+    return VariantRecord(
+        graph=GraphMode(setup.graph),
+        source=setup.source.identity() if setup.source else SourceRecord(setup.engine, None, None),
+        graphcache_sha256=None if setup.graph == GraphMode.NONE else _graphcache_sha256(),
+        model=record_of(setup.model, on_gpu),
+        weights=setup.weights.identity(),
+        env=setup.env or None,
+        threads=setup.threads,
+    )
+
+
+def _graphcache_sha256() -> str:
+    spec = importlib.util.find_spec("graphcache")  # Importing it would import torch.
+    assert spec is not None and spec.origin is not None
+    return disk.code_sha256(Path(spec.origin).parent)

@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("--candidate", default="graph_full")
     options = parser.parse_args()
     real, twins = (
-        summarise(RunFolder(path).load())["comparisons"][options.candidate]["speedups"]
+        summarise(RunFolder(path).load()).comparisons[options.candidate].speedups
         for path in (options.real, options.twins)
     )
     pairs = {name: (speedup, twins[name]) for name, speedup in real.items() if name in twins}

@@ -12,7 +12,7 @@ from harness import suites
 from harness.compose import compose
 from harness.config import Config
 from harness.dataset import TARGET, Dataset
-from harness.upstream import kumo
+from harness.upstream import sdm
 
 
 def count_layouts(dataset: Dataset, config: Config) -> int:
@@ -24,8 +24,8 @@ def count_layouts(dataset: Dataset, config: Config) -> int:
             generator.fit_transform(features.iloc[train]),
             generator.transform(features.iloc[test]),
         )
-        stypes = kumo.infer_stypes(frames[0])
-        tables = [kumo.to_blocks(kumo.to_table(f, stypes, torch.device("cpu"))) for f in frames]
+        stypes = sdm.infer_stypes(frames[0])
+        tables = [sdm.to_blocks(sdm.to_table(f, stypes, torch.device("cpu"))) for f in frames]
         layouts.add(
             repr(
                 [

@@ -15,7 +15,8 @@ from torch import Tensor
 from graphcache import GraphCache
 from harness.assets.weights import Weights
 from harness.config import Model
-from harness.upstream import kumo
+from harness.models.kumo.engine import KumoEngine
+from harness.upstream import sdm
 
 Inputs = tuple[Tensor, Tensor, Tensor]
 Method = Callable[..., Tensor]
@@ -109,8 +110,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs a CUDA device")
-    model = kumo.build("classification", Model(), Weights("seeded", 0), torch.device("cuda"))
-    network = kumo.network(model, "classification")
+    model = KumoEngine.build("classification", Model(), Weights("seeded", 0), torch.device("cuda"))
+    network = sdm.network(model, "classification")
     cached = copy.deepcopy(network)
     GraphCache(cached)
     methods: dict[str, Method] = {

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
@@ -18,6 +17,7 @@ from harness import disk
 from harness.assets import git
 from harness.config import Variant
 from harness.errors import InputError, tell
+from harness.store.records import SourceRecord
 
 DISTRIBUTION = "structured-data-models"
 PACKAGE = "sdm"
@@ -33,12 +33,12 @@ class Source:
     commit: str | None
     code_sha256: str
 
-    def identity(self) -> dict[str, Any]:
-        return {"label": self.label, "commit": self.commit, "code_sha256": self.code_sha256}
+    def identity(self) -> SourceRecord:
+        return SourceRecord(self.label, self.commit, self.code_sha256)
 
 
 def find_source(variant: Variant, cache: Path, build: bool = True) -> Source | None:
-    """None only without `build`, for a source that is not in the cache."""
+    """None if the installed package is meant and absent, or without `build` if it is not built."""
     if variant.release:
         return _release(variant.release, cache, build)
     if variant.repo and variant.ref:
@@ -47,9 +47,7 @@ def find_source(variant: Variant, cache: Path, build: bool = True) -> Source | N
         return _tree(Path(variant.tree).expanduser().resolve(), cache, build)
     spec = importlib.util.find_spec(PACKAGE)
     if spec is None or spec.origin is None:
-        raise InputError(
-            f"{DISTRIBUTION} is not installed. Install it, or give a variant a source."
-        )
+        return None
     package = Path(spec.origin).parent.resolve()
     label = f"installed {importlib.metadata.version(DISTRIBUTION)}"
     return Source(label, package, False, None, disk.code_sha256(package))

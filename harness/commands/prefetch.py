@@ -7,10 +7,11 @@ from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
 from harness.assets.openml_cache import OpenMLCache
 from harness.assets.sources import find_source
-from harness.assets.weights import Weights, fetch_weights, find_weights
+from harness.assets.weights import find_weights
 from harness.config import Config
 from harness.errors import InputError, Status, tell
-from harness.plan import arms, fetch_tasks, find_sources, uses_official_pool
+from harness.models.settings import model_of
+from harness.plan import arms, fetch_tasks, find_sources, settle_weights, uses_official_pool
 from harness.plurals import counted
 from harness.running.devices import choose_devices
 from harness.suites.listing import Listing
@@ -21,23 +22,26 @@ def prefetch(config: Config) -> Status:
     listings = suites.select(config)
     steps: dict[str, Callable[[], object]] = {
         "Sources": lambda: find_sources(arms(config), config),
-        "Weights": lambda: fetch_weights(config),
+        "Weights": lambda: _fetch_weights(config),
         "Tables": lambda: _fetch_and_check(config, listings),
     }
-    if uses_official_pool(config):
+    if uses_official_pool(listings):
         steps["Elo pool"] = lambda: fetch_pool(config.cache(), config.limits)
     status = Status.PASSED
     for name, step in steps.items():
         tell(f"{name}: fetching what is missing.")
         try:
             fetched = step()
-            # `auto` may have fallen back to seeded weights, which a bare "ready" would hide.
-            kind = f" ({fetched.kind})" if isinstance(fetched, Weights) else ""
-            print(f"{name}: ready{kind}")
+            print(f"{name}: ready ({fetched})" if isinstance(fetched, str) else f"{name}: ready")
         except (InputError, DownloadError) as error:
             print(f"{name}: MISSING. {error}")
             status = Status.BAD_INPUT
     return status
+
+
+def _fetch_weights(config: Config) -> str:
+    """`auto` may have fallen back to seeded weights, which a bare "ready" would hide."""
+    return ", ".join(dict.fromkeys(each.kind for each in settle_weights(config).values()))
 
 
 def _fetch_and_check(config: Config, listings: list[Listing]) -> None:
@@ -47,14 +51,15 @@ def _fetch_and_check(config: Config, listings: list[Listing]) -> None:
 
 def dry_run(config: Config) -> Status:
     listings = suites.select(config)
-    if config.suite.name == "files":
-        for listing, dataset in zip(listings, suites.prepare(config, listings), strict=True):
-            listing.splits = len(dataset.splits)
+    own = [listing for listing in listings if listing.user_file]
+    for listing, dataset in zip(own, suites.prepare(config, own), strict=True):
+        listing.splits = len(dataset.splits)
     counts = [min(x.splits, config.max_splits or x.splits) for x in listings if x.splits]
     unknown = " and those of unlisted tasks" if len(counts) < len(listings) else ""
     print(f"Suite: {config.suite.name} ({config.suite.label} data)")
     print(f"Plan: {counted(len(listings), 'dataset')}, {counted(sum(counts), 'split')}{unknown}")
     print(f"Variants: {', '.join(arms(config))}")
+    print(f"Model: {config.model.name}, predicting by {config.model.inference}")
     print(f"Weights: {config.model.weights}")
     print(f"GPUs: {_gpus(config)}")
     missing = _missing(config, listings)
@@ -73,9 +78,11 @@ def _gpus(config: Config) -> str:
 
 
 def _missing(config: Config, listings: list[Listing]) -> list[str]:
-    missing = [] if find_weights(config) else ["the pretrained weights"]
+    models = (model_of(config, variant) for variant in arms(config).values())
+    lacking = dict.fromkeys(model.name for model in models if not find_weights(model))
+    missing = [f"the pretrained weights of {name}" for name in lacking]
     for name, variant in arms(config).items():
-        if find_source(variant, config.cache(), build=False) is None:
+        if variant.has_source and find_source(variant, config.cache(), build=False) is None:
             missing.append(f"the build of {name}'s source")
     cache = OpenMLCache(config.suite.server)
     absent = [x.openml_task for x in listings if x.openml_task and cache.missing(x.openml_task)]
@@ -85,6 +92,6 @@ def _missing(config: Config, listings: list[Listing]) -> list[str]:
         missing.append(
             f"task {task} is half-filled, without {', '.join(map(str, cache.missing(task)))}"
         )
-    if uses_official_pool(config) and not pool_file(config.cache()).exists():
+    if uses_official_pool(listings) and not pool_file(config.cache()).exists():
         missing.append("TabArena's results, for Elo")
     return missing

@@ -10,12 +10,13 @@ from harness.errors import InputError, Status
 from harness.plan import fetch_tasks
 from harness.running.local import fit_references
 from harness.store.folder import RunFolder
+from harness.store.records import PoolKind
 
 
 def references(path: Path, overrides: Sequence[str]) -> Status:
     folder = RunFolder(path)
     run = folder.load()
-    if run.experiment.pool == "official":
+    if run.experiment.pool is PoolKind.OFFICIAL:
         raise InputError(f"{path} is scored against TabArena's results. Use `harness report`.")
     config = compose_saved(path / "config.yaml", overrides)
     wanted = [dataset for dataset in run.finished if folder.references(dataset) is None]

@@ -14,13 +14,14 @@ from harness.scores.summary import summarise
 from harness.store.folder import RunFolder
 from harness.store.merge import merge as merge_folders
 from harness.store.pairing import pair_runs
+from harness.store.records import PoolKind
 
 
 def report(path: Path) -> Status:
     folder = RunFolder(path)
     experiment = folder.experiment()
     with folder.writing():
-        if experiment.pool == "official":
+        if experiment.pool is PoolKind.OFFICIAL:
             add_official_pool(folder, _config_with_pool(folder))
         return publish(folder)
 
@@ -40,7 +41,7 @@ def diff(first: Path, second: Path, out: Path | None) -> Status:
         if out is not None:
             write_report(run, summary, out / run.experiment.candidates[0])
         print(markdown.headline(summary))
-        statuses.append(Status(summary["status"]))
+        statuses.append(summary.status)
     return max(statuses)
 
 
@@ -50,7 +51,7 @@ def publish(folder: RunFolder) -> Status:
     write_report(run, summary, folder.path)
     tell(f"\nThe report is in {folder.path}: report.md, report.html and speedup.png.\n")
     print(markdown.headline(summary), end="")
-    return Status(summary["status"])
+    return summary.status
 
 
 def add_official_pool(folder: RunFolder, config: Config) -> None:

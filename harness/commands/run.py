@@ -10,7 +10,7 @@ from harness.assets.sources import without_credentials
 from harness.commands.report import add_official_pool, publish
 from harness.compose import to_yaml
 from harness.config import Config
-from harness.dataset import Dataset
+from harness.dataset import Dataset, longest_first
 from harness.errors import InputError, Status, tell
 from harness.plan import Plan, make_plan
 from harness.running.devices import Device, choose_devices
@@ -19,6 +19,7 @@ from harness.running.local import fit_references, run_here
 from harness.running.provenance import new_launch
 from harness.store.compatibility import differences, loaded_weights
 from harness.store.folder import RunFolder
+from harness.store.records import PoolKind
 
 NO_GPU = "There is no GPU in this run: every variant runs eagerly, and no graph is captured."
 
@@ -26,8 +27,7 @@ NO_GPU = "There is no GPU in this run: every variant runs eagerly, and no graph 
 def run(config: Config) -> Status:
     devices = _devices(config)
     on_gpu = devices[0].gpu is not None if devices else bool(config.slurm.gpus_per_task)
-    stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
-    config.out = config.out or f"results/{config.suite.name}-{stamp}"
+    config.out = config.out or default_out(config)
     folder = RunFolder(Path(config.out).expanduser())
     folder.check_usable()
     tell(f"Running suite={config.suite.name} ({config.suite.label} data) into {folder.path}.")
@@ -40,7 +40,7 @@ def run(config: Config) -> Status:
         folder.save_launch(launch)
         tell(
             f"{', '.join(plan.experiment.variants)} with "
-            f"{plan.experiment.weights['kind']} weights: "
+            f"{plan.experiment.weights.kind} weights: "
             f"{len(wanted)} of {len(plan.experiment.datasets)} dataset(s) to run."
         )
         try:
@@ -50,11 +50,15 @@ def run(config: Config) -> Status:
                 from harness.running.slurm import DatasetJob, run_on_slurm
 
                 job.folder = RunFolder(folder.path.absolute())
-                run_on_slurm(DatasetJob(job, plan.setups, config, launch["id"]), wanted)
+                run_on_slurm(DatasetJob(job, plan.setups, config, launch.id), wanted)
             _complete_pool(folder, plan, config)
         except KeyboardInterrupt:
             tell(f"Interrupted. The same command with out={folder.path} resumes.")
         return publish(folder)
+
+
+def default_out(config: Config) -> str:
+    return f"results/{config.suite.name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
 
 
 def _devices(config: Config) -> list[Device]:
@@ -89,7 +93,10 @@ def _open(folder: RunFolder, plan: Plan, config: Config) -> tuple[TimeVariants, 
     folder.save_experiment(experiment)
     disk.write_text(folder.path / "config.yaml", to_yaml(_shareable(config)))
     wanted = [dataset for dataset in plan.experiment.datasets if dataset.name not in done]
-    return TimeVariants(folder, weights), wanted
+    job = TimeVariants(folder, weights)
+    if config.check_ways and wanted and not any(result.way_checks for result in done.values()):
+        job.check_ways_after = longest_first(wanted)[-1].name
+    return job, wanted
 
 
 def _shareable(config: Config) -> Config:
@@ -100,7 +107,7 @@ def _shareable(config: Config) -> Config:
 
 
 def _complete_pool(folder: RunFolder, plan: Plan, config: Config) -> None:
-    if plan.experiment.pool == "official":
+    if plan.experiment.pool is PoolKind.OFFICIAL:
         add_official_pool(folder, config)
     elif config.references:
         finished = [d for d in plan.experiment.datasets if folder.file("datasets", d.name).exists()]

@@ -1,1 +1,1 @@
-"""What runs inside a worker process."""
+"""What a worker asks of an engine. The engines themselves are in `harness.models`."""

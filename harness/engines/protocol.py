@@ -1,6 +1,6 @@
 """What a worker is told at its start, and what an engine must do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +22,8 @@ class Setup:
     graph: str = "none"
     source: Source | None = None
     weights: Weights | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    threads: int | None = None
 
 
 class Engine(Protocol):
@@ -41,3 +43,13 @@ class Engine(Protocol):
 
     def close(self) -> dict[str, Any]:
         """Frees the dataset's graphs. Returns their `layouts` and the `held_bytes` before that."""
+
+
+class ChecksWays(Engine, Protocol):
+    """An engine that says so, by `checks_ways` in its description, is asked once in `compare`."""
+
+    def check_ways(self) -> list[dict[str, Any]]:
+        """Predicts small tables in the ways that are not timed.
+
+        Each entry has `inference`, `table`, and either the flat `predictions` or an `error`.
+        """

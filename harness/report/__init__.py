@@ -6,6 +6,7 @@ from harness import disk
 from harness.report import markdown, page, plots
 from harness.scores.summary import Summary
 from harness.store.records import Run
+from harness.store.schema import to_json
 
 _COLUMNS = [
     "variant", "dataset", "repeat", "fold", "metric", "metric_error", "time_train_s",
@@ -15,7 +16,7 @@ _COLUMNS = [
 
 def write_report(run: Run, summary: Summary, folder: Path) -> None:
     disk.write_text(folder / "splits.csv", _splits_csv(run))
-    disk.write_json(folder / "summary.json", summary)
+    disk.write_json(folder / "summary.json", to_json(summary))
     disk.write_text(folder / "report.md", markdown.report(run, summary))
     pictures = {name: plots.render(figure) for name, figure in plots.figures(run, summary)}
     for name in plots.NAMES:

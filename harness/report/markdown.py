@@ -2,8 +2,8 @@
 
 import re
 
-from harness.report import wording
-from harness.report.wording import Table
+from harness.report import tables, wording
+from harness.report.tables import Table
 from harness.scores.summary import Summary
 from harness.store.records import Run
 
@@ -14,25 +14,29 @@ _ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?
 
 
 def headline(summary: Summary) -> str:
-    differences, problems = wording.difference_table(summary), wording.problems(summary)
+    differences, problems = tables.differences(summary), wording.problems(summary)
     blocks = [f"## {escape(wording.title(summary))}", _list(wording.verdicts(summary))]
-    if summary["finished"]["datasets"]:
-        blocks.append(_table(wording.variant_table(summary)))
+    if summary.finished.datasets:
+        blocks += [_table(tables.variants(summary)), _table(tables.costs(summary))]
     if differences.rows:
         blocks.append(_table(Table(differences.header, differences.rows[:_DIFFERENCES_SHOWN])))
         blocks.append(_more(len(differences.rows) - _DIFFERENCES_SHOWN))
     blocks += [_list(problems[:_PROBLEMS_SHOWN]), _more(len(problems) - _PROBLEMS_SHOWN)]
+    blocks.append(escape(" ".join(wording.clocks(summary))))
     blocks.append(escape(" ".join([*wording.notes(summary), wording.what_ran(summary)])))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def report(run: Run, summary: Summary) -> str:
-    if not summary["comparisons"]:
+    if not summary.comparisons:
         return headline(summary)
+    # Where settings differ, speed is traded against accuracy.
+    traded = summary.pool.methods and not all(c.must_match for c in summary.comparisons.values())
+    elo = "![Elo against inference time](plots/elo.png)\n\n" if traded else ""
     return (
-        f"{headline(summary)}\n![Speedup by dataset](speedup.png)\n\n"
+        f"{headline(summary)}\n![Speedup by dataset](speedup.png)\n\n{elo}"
         "<details><summary>Speedups and graph decisions by dataset</summary>\n\n"
-        f"{_table(wording.dataset_table(run, summary))}\n\n</details>\n"
+        f"{_table(tables.datasets(run, summary))}\n\n</details>\n"
     )
 
 

@@ -10,12 +10,17 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from harness.report import style, wording
+from harness.report import style, tables, wording
 from harness.scores.summary import Summary
-from harness.store.records import Run
+from harness.store.records import GraphEvent, LayoutState, Run, SplitRecord
 
 NAMES = ("speedup", "size", "splits", "layouts", "elo")
-_EVENT_MARKERS = {"capture": "^", "replay": "o", "pieces": "d", "guard failed": "x"}
+_EVENT_MARKERS = {
+    GraphEvent.CAPTURE: "^",
+    GraphEvent.REPLAY: "o",
+    GraphEvent.PIECES: "d",
+    GraphEvent.GUARD_FAILED: "x",
+}
 _MAX_PANELS = 60
 _MAX_NAMES = 120
 _POOL_MARKERS = "+x*1"
@@ -23,14 +28,14 @@ _POOL_MARKERS = "+x*1"
 
 def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
     with matplotlib.rc_context(style.SETTINGS):  # type: ignore[arg-type]
-        if summary["comparisons"]:
+        if summary.comparisons:
             yield "speedup", _speedups(summary)
             yield "size", _against_size(run, summary)
         if run.results:
             yield "splits", _time_per_split(run, summary)
         if points := _captured_layouts(run):
             yield "layouts", _saving_against_memory(points, summary)
-        if summary["pool"]["methods"]:
+        if summary.pool.methods:
             yield "elo", _elo_against_time(summary)
 
 
@@ -55,19 +60,19 @@ def _extremes(names: list[str], limit: int) -> tuple[list[str], str]:
 
 
 def _speedups(summary: Summary) -> Figure:
-    comparisons = summary["comparisons"]
-    names, cut = _extremes(wording.by_speedup(summary), _MAX_NAMES)
-    title = f"Speedup over {summary['baseline']}, with 95% intervals{cut}"
+    comparisons = summary.comparisons
+    names, cut = _extremes(tables.by_speedup(summary), _MAX_NAMES)
+    title = f"Speedup over {summary.baseline}, with 95% intervals{cut}"
     figure = style.new_figure(summary, title, 9, 2 + len(names) * (0.14 + 0.05 * len(comparisons)))
     axes = figure.subplots()
     for index, (candidate, comparison) in enumerate(comparisons.items()):
-        figures = [comparison["datasets"][name] for name in names]
+        figures = [comparison.datasets[name] for name in names]
         shift = (index - (len(comparisons) - 1) / 2) * 0.7 / len(comparisons)
         rows, look = [row + shift for row in range(len(names))], style.look(summary, candidate)
-        lows, highs = ([f[end] or f["speedup"] for f in figures] for end in ("low", "high"))
+        lows, highs = ([getattr(f, end) or f.speedup for f in figures] for end in ("low", "high"))
         axes.hlines(rows, lows, highs, color=look["color"], linewidth=1)
-        label = f"{candidate}: {wording.interval(comparison['geometric_mean'])}"
-        axes.plot([f["speedup"] for f in figures], rows, ls="", ms=4.5, label=label, **look)
+        label = f"{candidate}: {wording.interval(comparison.geometric_mean)}"
+        axes.plot([f.speedup for f in figures], rows, ls="", ms=4.5, label=label, **look)
     axes.axvline(1, color="black", linewidth=1)
     axes.set(
         xscale="log",
@@ -76,7 +81,7 @@ def _speedups(summary: Summary) -> Figure:
     )
     axes.set_yticks(range(len(names)), map(style.short, names))
     # Few splits give intervals so wide that they would squeeze every dot onto the line.
-    values = [value for c in comparisons.values() for value in c["speedups"].values()]
+    values = [value for c in comparisons.values() for value in c.speedups.values()]
     low, high = axes.get_xlim()
     axes.set_xlim(max(min(low, 0.9), min(*values, 1) / 2), min(max(high, 1.1), max(*values, 1) * 2))
     style.plain_log_ticks(axes.xaxis, "x")
@@ -91,8 +96,8 @@ def _against_size(run: Run, summary: Summary) -> Figure:
     figure = style.new_figure(summary, "Speedup against table size", 9, 4.2)
     axes = figure.subplots()
     cells = [dataset.rows * dataset.features for dataset in run.finished]
-    for candidate, comparison in summary["comparisons"].items():
-        speedups = [comparison["speedups"][dataset.name] for dataset in run.finished]
+    for candidate, comparison in summary.comparisons.items():
+        speedups = [comparison.speedups[dataset.name] for dataset in run.finished]
         axes.plot(cells, speedups, ls="", ms=5, label=candidate, **style.look(summary, candidate))
     axes.axhline(1, color="black", linewidth=1)
     axes.set(xscale="log", yscale="log", xlabel="rows times features", ylabel="speedup")
@@ -104,7 +109,7 @@ def _against_size(run: Run, summary: Summary) -> Figure:
 
 
 def _time_per_split(run: Run, summary: Summary) -> Figure:
-    names, cut = _extremes(wording.by_speedup(summary) or list(run.results), _MAX_PANELS)
+    names, cut = _extremes(tables.by_speedup(summary) or list(run.results), _MAX_PANELS)
     columns = min(len(names), 4)
     rows = math.ceil(len(names) / columns)
     title = f"Inference time in ms, split by split{cut}"
@@ -116,14 +121,14 @@ def _time_per_split(run: Run, summary: Summary) -> Figure:
     grid = figure.add_gridspec(rows, columns, hspace=0.5, wspace=0.25, **margins)  # type: ignore[arg-type]
     for index, name in enumerate(names):
         axes = figure.add_subplot(grid[divmod(index, columns)])
-        for variant in summary["variants"]:
-            own = [row for row in run.results[name].rows if row["variant"] == variant]
+        for variant in summary.variants:
+            own = run.results[name].rows_of(variant)
             _draw_splits(axes, own, style.look(summary, variant)["color"])
         axes.set_title(style.short(name, 34), fontsize=9, y=1)
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         axes.locator_params(nbins=5, integer=True, min_n_ticks=2)
     lines = [
-        Line2D([], [], color=style.look(summary, v)["color"], label=v) for v in summary["variants"]
+        Line2D([], [], color=style.look(summary, v)["color"], label=v) for v in summary.variants
     ]
     marks = [
         Line2D([], [], color="black", ls="", marker=m, label=e) for e, m in _EVENT_MARKERS.items()
@@ -132,14 +137,14 @@ def _time_per_split(run: Run, summary: Summary) -> Figure:
     return figure
 
 
-def _draw_splits(axes: Any, rows: list[dict[str, Any]], colour: str) -> None:
-    times = [1000 * row["time_infer_s"] for row in rows]
+def _draw_splits(axes: Any, rows: list[SplitRecord], colour: str) -> None:
+    times = [1000 * row.time_infer_s for row in rows]
     axes.plot(
         range(1, len(times) + 1), times, color=colour, lw=1, marker="." if len(rows) < 4 else ""
     )
     for event, marker in _EVENT_MARKERS.items():
-        if hits := [i for i, row in enumerate(rows) if row.get("graph_event") == event]:
-            size = 2.5 if event in ("replay", "pieces") else 6
+        if hits := [i for i, row in enumerate(rows) if row.graph_event == event]:
+            size = 2.5 if event in (GraphEvent.REPLAY, GraphEvent.PIECES) else 6
             marked = [i + 1 for i in hits], [times[i] for i in hits]
             axes.plot(*marked, color=colour, ls="", marker=marker, ms=size)
 
@@ -148,11 +153,12 @@ def _captured_layouts(run: Run) -> dict[tuple[str, bool], list[tuple[float, floa
     points: dict[tuple[str, bool], list[tuple[float, float]]] = {}
     for result in run.results.values():
         for variant, graphs in result.graphs.items():
-            for layout in graphs["layouts"]:
-                if layout["replay_ms"] and layout["eager_ms"]:
-                    taken = layout["pool_bytes"] / result.workers[variant]["device_bytes"]
-                    saved = 1 - layout["replay_ms"] / layout["eager_ms"]
-                    group = points.setdefault((variant, layout["state"] == "dropped"), [])
+            device_bytes = result.workers[variant].device_bytes
+            for layout in graphs.layouts:
+                if layout.replay_ms and layout.eager_ms and device_bytes:
+                    taken = layout.pool_bytes / device_bytes
+                    saved = 1 - layout.replay_ms / layout.eager_ms
+                    group = points.setdefault((variant, layout.state is LayoutState.DROPPED), [])
                     group.append((100 * taken, 100 * saved))
     return points
 
@@ -178,13 +184,13 @@ def _saving_against_memory(
 
 
 def _elo_against_time(summary: Summary) -> Figure:
-    pool = summary["pool"]
-    title = f"Elo within {pool['name']} (not timed beside the variants)"
-    if summary["weights"]["kind"] == "seeded":
+    pool = summary.pool
+    title = f"Elo within {pool.name} (not timed beside the variants)"
+    if wording.has_seeded_weights(summary):
         title += "\nElo from seeded weights says nothing of accuracy"
     figure = style.new_figure(summary, title, 9, 4.8)
     axes = figure.subplots()
-    places = {name: (m["median_infer_s_per_1k"], m["elo"]) for name, m in pool["methods"].items()}
+    places = {name: (m.median_infer_s_per_1k, m.elo) for name, m in pool.methods.items()}
     if len(places) <= len(_POOL_MARKERS):
         for (name, place), marker in zip(places.items(), _POOL_MARKERS, strict=False):
             axes.plot(*place, ls="", marker=marker, color="#777777", label=name)
@@ -192,12 +198,12 @@ def _elo_against_time(summary: Summary) -> Figure:
         axes.plot(*zip(*places.values(), strict=True), ls="", marker=".", c="#999999", label="pool")
         for name, (time, rating) in places.items():
             on_frontier = not any(t < time and r > rating for t, r in places.values())
-            if on_frontier or name == pool["anchor"]:
+            if on_frontier or name == pool.anchor:
                 label = style.short(name, 28)
                 axes.annotate(label, (time, rating), (4, 3), textcoords="offset points", fontsize=7)
-    for name, variant in summary["variants"].items():
-        place = variant["median_infer_s_per_1k"], variant["elo"]
-        axes.plot(*place, ls="", ms=7, label=name, **style.look(summary, name))
+    for name, variant in summary.variants.items():
+        own: Any = variant.median_infer_s_per_1k, variant.elo
+        axes.plot(*own, ls="", ms=7, label=name, **style.look(summary, name))
     axes.set(xscale="log", xlabel="median inference seconds per 1,000 rows", ylabel="Elo")
     axes.margins(0.1)
     style.plain_log_ticks(axes.xaxis)

@@ -13,7 +13,7 @@ from harness.scores.summary import Summary
 BASELINE_COLOUR = "#555555"
 # Okabe and Ito's palette. Markers differ too, so that nothing rests on colour alone.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_MARKERS = "osD^vP"
+_MARKERS = "osD^vPh"  # One more than the colours, so that a sweep's 42 variants all differ.
 _NAME_LENGTH = 44
 
 SETTINGS = {
@@ -31,7 +31,7 @@ SETTINGS = {
 
 
 def look(summary: Summary, variant: str) -> dict[str, Any]:
-    index = list(summary["variants"]).index(variant) - 1
+    index = list(summary.variants).index(variant) - 1
     if index < 0:
         return {"color": BASELINE_COLOUR, "marker": "X"}
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}

@@ -1,184 +1,176 @@
-"""The report's sentences and table cells, as plain text that each format escapes for itself."""
+"""The report's sentences, as plain text that each format escapes for itself."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
+from harness.config import Inference
 from harness.plurals import counted
+from harness.scores.comparison import Comparison
+from harness.scores.speed import Speedup, Verdict
 from harness.scores.summary import Summary
-from harness.store.records import Run
+from harness.store.records import ModelRecord, PoolKind, WeightsKind
 
 _WEIGHTS = {
-    "pretrained": "pretrained weights",
-    "seeded": "seeded weights",
-    "folder": "weights from a folder",
+    WeightsKind.PRETRAINED: "pretrained weights",
+    WeightsKind.SEEDED: "seeded weights",
+    WeightsKind.FOLDER: "weights from a folder",
+    WeightsKind.OWN: "the engine's own weights",
 }
-_GRAPHS = {"none": "as it is", "network": "network replayed", "full": "whole call replayed"}
-
-
-class Table(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
+_CLOCKS = {
+    Inference.FITTED_RECIPE: (
+        "fit time is the recipe's fit on the training rows; inference time is its transform of "
+        "the test rows and the network on all rows"
+    ),
+    Inference.STATELESS: (
+        "fit time is only the upload of the training rows; inference time is the recipe's fit "
+        "and transform, and the network on all rows"
+    ),
+    Inference.KV_CACHE: (
+        "fit time is the recipe's fit and the network on the training rows; inference time is "
+        "the recipe's transform and the network on the test rows"
+    ),
+}
 
 
 def title(summary: Summary) -> str:
-    if not summary["complete"]:
-        done, planned = summary["finished"]["datasets"], summary["planned"]["datasets"]
-        return f"INCOMPLETE: {done} of {counted(planned, 'dataset')} finished"
-    if not summary["comparisons"]:
+    comparisons = summary.comparisons
+    if not summary.complete:
+        planned = counted(summary.planned.datasets, "dataset")
+        return f"INCOMPLETE: {summary.finished.datasets} of {planned} finished"
+    if not comparisons:
         return "Done: one variant, nothing to compare"
-    if summary["status"]:
+    if summary.status:
         return "FAILED: " + "; ".join(
             f"{name}: {failure}"
-            for name, comparison in summary["comparisons"].items()
-            for failure in comparison["gate_failures"]
+            for name, each in comparisons.items()
+            for failure in each.gate_failures
         )
-    if any(comparison["differences"] for comparison in summary["comparisons"].values()):
-        return f"Passed: predictions within {summary['gates']['tolerance']:g}, but not identical"
-    return "Passed: identical predictions"
+    free = [
+        name for name, each in comparisons.items() if not (each.must_match or each.all_identical)
+    ]
+    bound = [each for name, each in comparisons.items() if name not in free]
+    aside = f"the predictions of {', '.join(free)} differ, and were not required to match"
+    if not bound:
+        return f"Done: {aside}"
+    passed = "Passed: identical predictions"
+    if not all(each.all_identical for each in bound):
+        passed = f"Passed: predictions within {summary.gates.tolerance:g}, but not identical"
+    return f"{passed} where the settings are equal; {aside}" if free else passed
 
 
 def conditions(summary: Summary) -> str:
     """The card, the data and the weights, which every figure carries."""
-    devices = " + ".join(dict.fromkeys(kind["device"] for kind in summary["hardware"]))
-    text = (
-        f"{devices or 'No device'}, {summary['data']} data, {_WEIGHTS[summary['weights']['kind']]}"
-    )
-    return text if summary["complete"] else f"INCOMPLETE RUN. {text}"
+    devices = " + ".join(dict.fromkeys(kind.device for kind in summary.hardware)) or "No device"
+    weights = dict.fromkeys(_WEIGHTS[summary.weights_of(name).kind] for name in summary.variants)
+    text = f"{devices}, {summary.data} data, {' + '.join(weights)}"
+    return text if summary.complete else f"INCOMPLETE RUN. {text}"
+
+
+def model_name(model: ModelRecord) -> str:
+    if model.custom_engine:
+        return f"Engine {model.engine}"
+    return " ".join(filter(None, (model.title, model.size)))
 
 
 def what_ran(summary: Summary) -> str:
-    model, done = summary["model"], summary["finished"]
+    model, done = summary.model, summary.finished
+    attention = "" if model.attention == "auto" else f", {model.attention} attention"
     text = (
-        f"Suite {summary['suite']}, {counted(done['datasets'], 'dataset')}, "
-        f"{counted(done['splits'], 'split')}: {conditions(summary)}. KumoTabular {model['size']}, "
-        f"{counted(model['num_estimators'], 'estimator')}, {model['precision']}."
+        f"Suite {summary.suite}, {counted(done.datasets, 'dataset')}, "
+        f"{counted(done.splits, 'split')}: {conditions(summary)}. {model_name(model)}, "
+        f"{counted(model.num_estimators, 'estimator')}, {model.precision}{attention}."
     )
-    on_cpu = model["precision"] == "fp32"
-    return f"{text} No GPU was used, so no graph was captured." if on_cpu else text
+    return text if summary.on_gpu else f"{text} No GPU was used, so no graph was captured."
+
+
+def clocks(summary: Summary) -> list[str]:
+    """Each way to predict that was timed, and what falls into its two times."""
+    lines = []
+    for model in map(summary.model_of, summary.variants):
+        if model.custom_engine:
+            lines.append(
+                f"The engine was asked for {model.inference}, and takes both times itself."
+            )
+        else:
+            lines.append(f"Timed as {model.inference}: {_CLOCKS[model.inference]}.")
+    return list(dict.fromkeys(lines))
 
 
 def verdicts(summary: Summary) -> list[str]:
-    lines = []
-    for name, comparison in summary["comparisons"].items():
-        mean = comparison["geometric_mean"]
-        words = Counter(figures["verdict"] for figures in comparison["datasets"].values())
-        lines.append(
-            f"{name} against {summary['baseline']}: {mean['verdict']}, {interval(mean)} in "
-            f"geometric mean. Faster on {words['faster']} of {counted(words.total(), 'dataset')}, "
-            f"slower on {words['slower']}. "
-            f"{comparison['identical']} of {counted(comparison['splits'], 'split')} identical."
-        )
-    return lines
+    return [
+        f"{name} against {summary.baseline}: {_speed(each)} {_identity(summary, name, each)}"
+        for name, each in summary.comparisons.items()
+    ]
 
 
-def interval(figures: Summary) -> str:
-    reach = (
-        f" ({figures['low']:.2f} to {figures['high']:.2f})" if figures["low"] is not None else ""
+def _speed(comparison: Comparison) -> str:
+    mean, total = comparison.geometric_mean, comparison.total.geometric_mean
+    words = Counter(figures.verdict for figures in comparison.datasets.values())
+    return (
+        f"{mean.verdict}, {interval(mean)} in geometric mean. Faster on {words[Verdict.FASTER]} "
+        f"of {counted(words.total(), 'dataset')}, slower on {words[Verdict.SLOWER]}. "
+        f"Fit plus predict: {total.verdict}, {interval(total)}."
     )
-    return f"{figures['speedup']:.2f}x{reach}"
+
+
+def _identity(summary: Summary, name: str, comparison: Comparison) -> str:
+    text = f"{comparison.identical} of {counted(comparison.splits, 'split')} identical"
+    if not comparison.must_match:
+        return f"{text}; its model settings differ, so they were not required to match."
+    parts, unchecked = [text], []
+    for way in (way for way in Inference if way != summary.model_of(name).inference):
+        coverage = comparison.other_ways.get(way)
+        if coverage and coverage.tables:
+            same = coverage.tables - len(coverage.differences)
+            parts.append(f"{way}, untimed, on {same} of {counted(coverage.tables, 'small table')}")
+        elif coverage:
+            parts.append(f"{way} not checked, as the baseline fails ({coverage.baseline_error})")
+        else:
+            unchecked.append(way)
+    if unchecked:
+        parts.append(f"{' and '.join(unchecked)} not checked")
+    return f"{'; '.join(parts)}."
+
+
+def interval(figures: Speedup) -> str:
+    reach = f" ({figures.low:.2f} to {figures.high:.2f})" if figures.low is not None else ""
+    return f"{figures.speedup:.2f}x{reach}"
+
+
+def has_seeded_weights(summary: Summary) -> bool:
+    return any(summary.weights_of(name).kind is WeightsKind.SEEDED for name in summary.variants)
 
 
 def notes(summary: Summary) -> list[str]:
-    pool, lines = summary["pool"], []
-    if pool["methods"]:
-        lines.append(
-            f"Elo pool: {pool['name']} ({len(pool['methods'])} methods, {pool['anchor']} at 1000)."
-        )
-    elif summary["finished"]["datasets"]:
-        command = "harness report" if pool["kind"] == "official" else "harness references"
-        lines.append(f"No Elo yet: its pool, {pool['name']}, is missing. {command} RUN adds it.")
-    if summary["weights"]["kind"] == "seeded":
+    pool, lines = summary.pool, []
+    if pool.methods:
+        lines.append(f"Elo pool: {pool.name} ({len(pool.methods)} methods, {pool.anchor} at 1000).")
+    elif summary.finished.datasets:
+        command = "harness report" if pool.kind is PoolKind.OFFICIAL else "harness references"
+        lines.append(f"No Elo yet: its pool, {pool.name}, is missing. {command} RUN adds it.")
+    if has_seeded_weights(summary):
         lines.append("Elo from seeded weights says nothing of accuracy.")
     return lines
 
 
 def problems(summary: Summary) -> list[str]:
-    lines = [f"Not finished: {', '.join(summary['missing'])}."] if summary["missing"] else []
-    for failure in summary["failures"]:
-        place = ", ".join(filter(None, (failure["dataset"], failure["variant"])))
-        log = f" Log: {failure['log']}" if failure["log"] else ""
-        timed = failure["dataset"] and failure["variant"] in ("", *summary["variants"])
-        mended = timed and failure["dataset"] not in summary["missing"]
+    lines = [f"Not finished: {', '.join(summary.missing)}."] if summary.missing else []
+    for failure in summary.failures:
+        place = ", ".join(filter(None, (failure.dataset, failure.variant)))
+        log = f" Log: {failure.log}" if failure.log else ""
+        timed = failure.dataset and failure.variant in ("", *summary.variants)
+        mended = timed and failure.dataset not in summary.missing
         kind = "Failure, later rerun" if mended else "Failure"
-        lines.append(f"{kind}: {place}{': ' if place else ''}{failure['message']}.{log}")
-    return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
-
-
-def variant_table(summary: Summary) -> Table:
-    rows = []
-    reference = summary["variants"][summary["baseline"]]["median_infer_s_per_1k"]
-    for name, variant in summary["variants"].items():
-        comparison, time = summary["comparisons"].get(name), variant["median_infer_s_per_1k"]
-        change = f" ({time / reference - 1:+.1%})" if comparison else ""
-        rows.append([
-            name,
-            f"{variant['source']['label']}, {_GRAPHS[variant['graph']]}",
-            number(variant["elo"], ".1f"),
-            number(time, ".4f") + change,
-            interval(comparison["geometric_mean"]) if comparison else "",
-            f"{comparison['identical']}/{comparison['splits']}" if comparison else "",
-        ])  # fmt: skip
-    return Table(
-        ["variant", "code", "Elo", "median infer s/1K", "speedup (95%)", "identical"], rows
-    )
-
-
-def dataset_table(run: Run, summary: Summary) -> Table:
-    comparisons = summary["comparisons"]
-    cached = [name for name in comparisons if summary["variants"][name]["graph"] != "none"]
-    header = ["dataset", "splits", f"{summary['baseline']}, ms", *comparisons]
-    rows = []
-    for dataset in by_speedup(summary):
-        figures = [comparison["datasets"][dataset] for comparison in comparisons.values()]
-        row = [dataset, str(figures[0]["splits"]), f"{1000 * figures[0]['baseline_mean_s']:.0f}"]
-        row += [f"{interval(each)}, {each['verdict']}" for each in figures]
-        rows.append(row + [graph_decisions(run.results[dataset].graphs[name]) for name in cached])
-    return Table(header + [f"graphs of {name}" for name in cached], rows)
-
-
-def by_speedup(summary: Summary) -> list[str]:
-    """Fastest first, by the candidate that gains most."""
-    comparisons = summary["comparisons"].values()
-    if not comparisons:
-        return []
-    speedups = max(comparisons, key=lambda c: c["geometric_mean"]["speedup"])["speedups"]
-    return sorted(speedups, key=speedups.get, reverse=True)
-
-
-def graph_decisions(graphs: Summary) -> str:
-    captured = Counter(x["state"] for x in graphs["layouts"] if x["pool_bytes"])
-    if not captured:
-        bypassed = all(layout["state"] == "bypassed" for layout in graphs["layouts"])
-        compute_bound = any("compute-bound" in layout["reason"] for layout in graphs["layouts"])
-        return (
-            "none (bypassed)" if bypassed else "none (compute-bound)" if compute_bound else "none"
-        )
-    states = ", ".join(
-        f"{count} {state.replace('trial', 'on trial')}" for state, count in captured.items()
-    )
-    return f"{states}; {mebibytes(graphs['held_bytes'])} MiB"
-
-
-def difference_table(summary: Summary) -> Table:
-    rows = [
-        [
-            name,
-            f"{change['dataset']}, repeat {change['repeat']}, fold {change['fold']}",
-            change.get("note") or f"{change['values']} of {change['of']}",
-            number(change["max_abs"], ".3g"),
-        ]
-        for name, comparison in summary["comparisons"].items()
-        for change in comparison["differences"]
-    ]
-    return Table(["candidate", "split", "values that differ", "largest difference"], rows)
+        lines.append(f"{kind}: {place}{': ' if place else ''}{failure.message}.{log}")
+    return lines + [f"Warning: {warning}" for warning in summary.warnings]
 
 
 def number(value: Any, style: str, unit: str = "") -> str:
     return "n/a" if value is None else f"{value:{style}}{unit}"
 
 
-def mebibytes(size: int) -> str:
-    return f"{size / 2**20:,.0f}"
+def mebibytes(size: float | None) -> str:
+    return "n/a" if size is None else f"{size / 2**20:,.0f}"
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """What a slot does with one dataset: time the variants, or fit the reference models."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -15,7 +16,18 @@ from harness.running.process import Worker, WorkerError, call_together
 from harness.running.provenance import machine
 from harness.running.slot import Slot
 from harness.store.folder import RunFolder
-from harness.store.records import DatasetResult, Predictions, prediction_key, prediction_sha256
+from harness.store.records import (
+    DatasetResult,
+    GraphsRecord,
+    Predictions,
+    ReferenceRecord,
+    References,
+    SplitRecord,
+    WayCheck,
+    prediction_key,
+    prediction_sha256,
+)
+from harness.store.schema import from_json
 
 T = TypeVar("T")
 
@@ -32,6 +44,8 @@ class TimeVariants:
     folder: RunFolder
     earlier_weights: dict[str, dict[str, str]]
     """What each variant's workers held for the results that the folder already has."""
+    check_ways_after: str | None = None
+    """The dataset whose workers also check the ways to predict that are not timed."""
 
     def __call__(self, slot: Slot, dataset: Dataset, advance: Callable[[], None]) -> None:
         started, limit = time.monotonic(), slot.limits.split_s
@@ -46,10 +60,12 @@ class TimeVariants:
         for position, split in enumerate(dataset.splits):
             for turn, worker in enumerate(turn_order(workers, position)):
                 measured, predicted = worker.call("run_split", position, limit_s=limit)
-                rows.append({**_row(worker, dataset, split, measured, predicted), "turn": turn})
+                rows.append(_row(worker, dataset, split, {**measured, "turn": turn}, predicted))
                 predictions[prediction_key(worker.setup.name, split.name)] = predicted
             advance()
-        graphs = {worker.setup.name: worker.call("close", limit_s=limit) for worker in workers}
+        graphs = {
+            w.setup.name: w.record(GraphsRecord, w.call("close", limit_s=limit)) for w in workers
+        }
         if not warning and (warning := other_use(slot.device, len(workers))):
             tell(warning)
         result = DatasetResult(
@@ -58,16 +74,18 @@ class TimeVariants:
             rows=rows,
             workers={worker.setup.name: worker.description for worker in workers},
             graphs=graphs,
-            machine={**machine(), "slot": slot.device.name},
+            machine=dataclasses.replace(machine(), slot=slot.device.name),
             warnings=[warning] if warning else [],
             wall_s=time.monotonic() - started,
             startup_s=slot.startup_s,
         )
+        if dataset.name == self.check_ways_after:
+            result.way_checks = _way_checks(workers, limit)
         self.folder.save_result(result, predictions)
 
     def _check_weights(self, workers: list[Worker]) -> None:
         for worker in workers:
-            loaded = worker.description["weights_sha256"]
+            loaded = worker.description.weights_sha256
             if self.earlier_weights.get(worker.setup.name, loaded) != loaded:
                 raise InputError(
                     f"Cannot resume {self.folder.path}: {worker.setup.name} now holds other "
@@ -85,26 +103,27 @@ class FitReferences:
         rows = []
         for position, split in enumerate(dataset.splits):
             fitted = worker.call("run_split", position, limit_s=slot.limits.split_s)
-            rows += [{**dataset.place(split), **measured} for measured in fitted]
+            rows += [from_json(ReferenceRecord, dataset.place(split) | each) for each in fitted]
             advance()
-        self.folder.save_references(dataset, rows)
+        self.folder.save_references(dataset.name, References(dataset.fingerprint, rows))
+
+
+def _way_checks(workers: list[Worker], limit_s: float) -> list[WayCheck]:
+    return [
+        worker.record(WayCheck, {"variant": worker.setup.name, **check})
+        for worker in workers
+        if worker.description.extra.get("checks_ways")
+        for check in worker.call("check_ways", limit_s=limit_s)
+    ]
 
 
 def _row(
     worker: Worker, dataset: Dataset, split: Split, measured: dict[str, Any], predicted: np.ndarray
-) -> dict[str, Any]:
+) -> SplitRecord:
     if not np.isfinite(predicted).all() or not math.isfinite(measured["metric_error"]):
         raise WorkerError(worker, f"predicted NaN or infinity on split {split.name}")
     if len(predicted) != split.n_test:
         raise WorkerError(worker, f"gave {len(predicted)} predictions for {split.n_test} rows")
-    return {
-        "variant": worker.setup.name,
-        **dataset.place(split),
-        **{
-            key: measured[key] for key in ("metric", "metric_error", "time_train_s", "time_infer_s")
-        },
-        "n_test": split.n_test,
-        "prediction_sha256": prediction_sha256(predicted),
-        "n_train": split.n_train,
-        **measured,
-    }
+    known = {"n_train": split.n_train, "n_test": split.n_test, **dataset.place(split)}
+    known |= {"variant": worker.setup.name, "prediction_sha256": prediction_sha256(predicted)}
+    return worker.record(SplitRecord, measured | known)

@@ -32,7 +32,7 @@ def fit_references(datasets: list[Dataset], folder: RunFolder, config: Config) -
     """Only ever called when no split is being timed, since these take every core."""
     wanted = [dataset for dataset in datasets if folder.references(dataset) is None]
     if wanted:
-        engine = "harness.engines.reference.ReferenceEngine"
+        engine = "harness.models.reference.ReferenceEngine"
         setup = Setup("references", engine, config.cache(), config.model)
         devices = cpu_devices(min(len(usable_cores()), len(wanted), _MAX_REFERENCE_WORKERS))
         run_here(

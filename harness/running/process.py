@@ -9,12 +9,16 @@ import tempfile
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.engines.protocol import Setup
 from harness.errors import InputError
 from harness.processes import child_environment, kill
 from harness.running.devices import Device
+from harness.store.records import WorkerRecord
+from harness.store.schema import from_json
+
+T = TypeVar("T")
 
 _GPU_WORKER_THREADS = 4
 # Sharing these on disk would let one variant use the kernels that another paid to compile.
@@ -28,9 +32,10 @@ class WorkerError(Exception):
 
 
 class Worker:
+    description: WorkerRecord
+
     def __init__(self, setup: Setup, device: Device, logs: Path) -> None:
         self.setup = setup
-        self.description: dict[str, Any] = {}
         self.log = logs / f"{setup.name}-{uuid.uuid4().hex[:8]}.log"
         logs.mkdir(parents=True, exist_ok=True)
         self._scratch = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
@@ -50,7 +55,16 @@ class Worker:
         self.ask("start", setup, "cpu" if device.gpu is None else "cuda")
 
     def await_start(self, limit_s: float) -> None:
-        self.description = self._receive(limit_s, "limits.start_s")
+        self.description = self.record(WorkerRecord, self._receive(limit_s, "limits.start_s"))
+
+    def record(self, kind: type[T], answer: Any) -> T:
+        try:
+            return from_json(kind, answer)
+        except ValueError as error:
+            raise InputError(
+                f"{self.setup.engine} gave a bad {kind.__name__}: {error}. "
+                "harness/engines/protocol.py says what an engine returns."
+            ) from None
 
     def call(self, method: str, *arguments: Any, limit_s: float) -> Any:
         self.ask(method, *arguments)
@@ -96,21 +110,17 @@ class Worker:
         environment = child_environment(
             str(source.package.parent) if source and source.built else None
         )
-        threads = (
-            len(device.cores) if device.gpu is None else min(len(device.cores), _GPU_WORKER_THREADS)
-        )
+        cores = len(device.cores)
+        threads = self.setup.threads or (min(cores, _GPU_WORKER_THREADS) if device.gpu else cores)
         for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
             environment[name] = str(threads)
         for name in _KERNEL_CACHES:
             environment[name] = self._scratch.name
-        return environment | {
-            "CUDA_VISIBLE_DEVICES": device.gpu or "",
-            "CUDA_DEVICE_ORDER": environment.get(
-                "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
-            ),  # nvidia-smi's.
-            "HF_HUB_OFFLINE": "1",
-            "PYTHONHASHSEED": "0",
-        }
+        environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # nvidia-smi's.
+        if self.setup.model.weights != "own":
+            environment["HF_HUB_OFFLINE"] = "1"
+        environment |= {"CUDA_VISIBLE_DEVICES": device.gpu or "", "PYTHONHASHSEED": "0"}
+        return environment | self.setup.env
 
 
 def call_together(workers: list[Worker], method: str, *arguments: Any, limit_s: float) -> None:

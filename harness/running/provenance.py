@@ -5,12 +5,12 @@ import functools
 import platform
 import uuid
 from pathlib import Path
-from typing import Any
 
 from harness import disk
 from harness.assets import git
 from harness.assets.sources import installed_version
 from harness.running.devices import nvidia_smi, usable_cores
+from harness.store.records import Launch, Machine
 
 _PACKAGES = (
     "torch", "structured-data-models", "tabarena", "bencheval", "autogluon.core", "pandas", "numpy",
@@ -18,28 +18,22 @@ _PACKAGES = (
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
-def new_launch() -> dict[str, Any]:
+def new_launch() -> Launch:
     now = datetime.datetime.now(datetime.UTC)
-    return {
-        "id": f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}",
-        "started": now.isoformat(timespec="seconds"),
-        "harness_commit": _commit(),
-        "harness_sha256": disk.code_sha256(_PACKAGE),
-        "versions": {
-            "python": platform.python_version(),
-            **{p: installed_version(p) for p in _PACKAGES},
-        },
-    }
+    versions = {package: installed_version(package) for package in _PACKAGES}
+    return Launch(
+        id=f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}",
+        started=now.isoformat(timespec="seconds"),
+        harness_commit=_commit(),
+        harness_sha256=disk.code_sha256(_PACKAGE),
+        versions={"python": platform.python_version(), **versions},
+    )
 
 
 @functools.cache
-def machine() -> dict[str, Any]:
+def machine() -> Machine:
     drivers = nvidia_smi("--query-gpu=driver_version")
-    return {
-        "cpu": _cpu(),
-        "cores": len(usable_cores()),
-        "driver": drivers[0][0] if drivers else None,
-    }
+    return Machine(_cpu(), len(usable_cores()), drivers[0][0] if drivers else None)
 
 
 def _commit() -> str | None:

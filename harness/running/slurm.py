@@ -39,7 +39,7 @@ class DatasetJob(submitit.helpers.Checkpointable):
         folder = self.job.folder
         try:
             with folder.writing_as_job():
-                superseded = folder.launches()[-1]["id"] != self.launch_id
+                superseded = folder.launches()[-1].id != self.launch_id
                 if superseded or folder.result(dataset, folder.experiment()):
                     return None
                 devices = (

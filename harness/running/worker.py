@@ -13,7 +13,7 @@ from typing import Any
 from harness.assets.sources import Source
 from harness.disk import code_sha256
 from harness.engines.protocol import Engine, Setup
-from harness.errors import InputError
+from harness.errors import InputError, first_line
 from harness.processes import end_with_parent
 
 
@@ -45,7 +45,7 @@ def main() -> None:
 def _failure(error: Exception) -> tuple[str, str]:
     if isinstance(error, InputError):
         return "bad input", str(error)
-    return "failed", f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
+    return "failed", first_line(error)
 
 
 def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:

@@ -1,45 +1,95 @@
 """Compares predictions bit for bit."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from harness.config import Gates, Inference
 from harness.store.records import Run, prediction_key
+from harness.store.schema import optional
 
 
-def difference(baseline: np.ndarray, candidate: np.ndarray) -> dict[str, Any] | None:
-    """None for equal bits. `max_abs` is None where no distance can be given."""
-    found: dict[str, Any] = {"values": baseline.size, "of": baseline.size, "max_abs": None}
+@dataclass(kw_only=True)
+class Difference:
+    dataset: str = ""
+    repeat: int = 0
+    fold: int = 0
+    values: int | None = None
+    of: int | None = None
+    max_abs: float | None = None
+    """None where no distance can be given."""
+    note: str | None = optional()
+
+    def is_tolerated(self, gates: Gates) -> bool:
+        return (
+            bool(gates.tolerance) and self.max_abs is not None and self.max_abs <= gates.tolerance
+        )
+
+
+@dataclass
+class WayCoverage:
+    """What the untimed check of one way to predict found."""
+
+    tables: int = 0
+    """That the baseline could predict."""
+    differences: list[Difference] = field(default_factory=list)
+    baseline_error: str | None = optional()
+
+
+def difference(baseline: np.ndarray, candidate: np.ndarray, **place: Any) -> Difference | None:
+    """None for equal bits."""
+    found = Difference(**place, values=baseline.size, of=baseline.size)
     if baseline.shape != candidate.shape:
-        return {**found, "note": f"shape {baseline.shape} against {candidate.shape}"}
-    if not (np.isfinite(baseline).all() and np.isfinite(candidate).all()):
-        return {**found, "note": "NaN or infinity"}
-    distance = np.abs(baseline.astype(np.float64) - candidate.astype(np.float64))
-    found["max_abs"] = float(distance.max(initial=0.0))
-    if baseline.dtype != candidate.dtype:
-        return {**found, "note": f"type {baseline.dtype} against {candidate.dtype}"}
-    bits = f"u{baseline.itemsize}"
-    found["values"] = int((baseline.view(bits) != candidate.view(bits)).sum())
-    return found if found["values"] else None
+        found.note = f"shape {baseline.shape} against {candidate.shape}"
+    elif not (np.isfinite(baseline).all() and np.isfinite(candidate).all()):
+        found.note = "NaN or infinity"
+    else:
+        distance = np.abs(baseline.astype(np.float64) - candidate.astype(np.float64))
+        found.max_abs = float(distance.max(initial=0.0))
+        if baseline.dtype != candidate.dtype:
+            found.note = f"type {baseline.dtype} against {candidate.dtype}"
+        else:
+            bits = f"u{baseline.itemsize}"
+            found.values = int((baseline.view(bits) != candidate.view(bits)).sum())
+    return found if found.values or found.note else None
 
 
-def differences(run: Run) -> dict[str, list[dict[str, Any]]]:
+def differences(run: Run) -> dict[str, list[Difference]]:
     """Each candidate's splits that differ from the baseline's."""
     baseline = run.experiment.baseline
-    found: dict[str, list[dict[str, Any]]] = {name: [] for name in run.experiment.candidates}
+    found: dict[str, list[Difference]] = {name: [] for name in run.experiment.candidates}
     for dataset in run.finished:
         stored = run.predictions(dataset.name)
         rows = run.results[dataset.name].rows
-        hashes = {(r["variant"], r["repeat"], r["fold"]): r["prediction_sha256"] for r in rows}
+        hashes = {(row.variant, row.repeat, row.fold): row.prediction_sha256 for row in rows}
         for split in dataset.splits:
             for name, differing in found.items():
-                change = None
+                change, place = None, dataset.place(split)
                 if stored is not None:
-                    change = difference(
-                        *(stored[prediction_key(v, split.name)] for v in (baseline, name))
-                    )
+                    pair = (stored[prediction_key(v, split.name)] for v in (baseline, name))
+                    change = difference(*pair, **place)
                 elif len({hashes[v, split.repeat, split.fold] for v in (baseline, name)}) > 1:
-                    change = {"values": None, "of": None, "max_abs": None, "note": "other hash"}
+                    change = Difference(**place, note="other hash")
                 if change is not None:
-                    differing.append({**dataset.place(split), **change})
+                    differing.append(change)
+    return found
+
+
+def way_coverage(run: Run, candidate: str) -> dict[Inference, WayCoverage]:
+    checks = {(check.variant, check.inference, check.table): check for check in run.way_checks}
+    found: dict[Inference, WayCoverage] = {}
+    for (variant, way, table), theirs in checks.items():
+        own = checks.get((candidate, way, table))
+        if variant != run.experiment.baseline or own is None:
+            continue
+        coverage = found.setdefault(way, WayCoverage())
+        if theirs.error:
+            coverage.baseline_error = theirs.error
+            continue
+        coverage.tables += 1
+        if own.error:
+            coverage.differences.append(Difference(dataset=table, note=own.error))
+        elif change := difference(*(np.array(c.predictions) for c in (theirs, own)), dataset=table):
+            coverage.differences.append(change)
     return found

@@ -1,18 +1,42 @@
 """Speedups, their 95% intervals, and the word for each."""
 
+import enum
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-_ONE_OF_A_KIND = {"capture", "guard failed"}
+from harness.store.records import GraphEvent
+
+_ONE_OF_A_KIND = {GraphEvent.CAPTURE, GraphEvent.GUARD_FAILED}
 # A split with none like it is taken to be this much noisier than the noisiest group.
 _LONE_SPLIT_NOISE = 2
+
+
+class Verdict(enum.StrEnum):
+    FASTER = "faster"
+    SLOWER = "slower"
+    UNCLEAR = "no clear change"
+
+
+@dataclass
+class Speedup:
+    speedup: float
+    low: float | None
+    high: float | None
+    verdict: Verdict
+
+
+@dataclass
+class Phases:
+    first_call: float
+    steady_state: float | None
+    captured: bool
+    break_even_split: int | None
 
 
 @dataclass(frozen=True)
@@ -24,17 +48,17 @@ class Estimate:
     freedom: float
     """0 where one split leaves the spread unknown."""
 
-    def described(self, margin: float) -> dict[str, Any]:
+    def described(self, margin: float) -> Speedup:
         low = high = None
-        verdict = "no clear change"
+        verdict = Verdict.UNCLEAR
         if self.freedom:
             reach = float(stdtrit(self.freedom, 0.975)) * math.sqrt(self.variance)
             low, high = math.exp(self.value - reach), math.exp(self.value + reach)
             if low > 1 + margin:
-                verdict = "faster"
+                verdict = Verdict.FASTER
             elif high < 1 / (1 + margin):
-                verdict = "slower"
-        return {"speedup": math.exp(self.value), "low": low, "high": high, "verdict": verdict}
+                verdict = Verdict.SLOWER
+        return Speedup(math.exp(self.value), low, high, verdict)
 
 
 def speedup(
@@ -60,10 +84,10 @@ def speedup(
         parts.append(float(weights[group] @ scatter))
     lone_weight = sum(weights[group[0]] for group in alike.values() if len(group) == 1)
     parts[0] += float(lone_weight * _LONE_SPLIT_NOISE**2 * ratios[groups[0]].var(ddof=1))
-    return Estimate(value, *_summed(parts, [len(group) - 1 for group in groups]))
+    return Estimate(value, *_pooled(parts, [len(group) - 1 for group in groups]))
 
 
-def _summed(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[float, float]:
+def _pooled(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[float, float]:
     """A sum of variances, and its degrees of freedom by Welch and Satterthwaite."""
     total = sum(variances)
     doubt = sum(v**2 / freedom for v, freedom in zip(variances, freedoms, strict=True))
@@ -72,33 +96,47 @@ def _summed(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[floa
 
 def geometric_mean(estimates: Sequence[Estimate]) -> Estimate:
     """For these very datasets: the interval covers timing noise, not the choice of tables."""
+    value = float(np.mean([estimate.value for estimate in estimates]))
+    return _weighted(value, estimates, np.full(len(estimates), 1 / len(estimates)))
+
+
+def summed(estimates: Sequence[Estimate], baseline_s: Sequence[float]) -> Estimate:
+    """The speedup of all datasets' time together."""
+    before = np.array(baseline_s)
+    after = before / np.exp([estimate.value for estimate in estimates])
+    return _weighted(math.log(before.sum() / after.sum()), estimates, after / after.sum())
+
+
+def _weighted(value: float, estimates: Sequence[Estimate], weights: np.ndarray) -> Estimate:
     count = len(estimates)
-    value = sum(estimate.value for estimate in estimates) / count
     if not all(estimate.freedom for estimate in estimates):
         spread = float(np.var([e.value for e in estimates], ddof=1)) if count > 1 else 0.0
-        return Estimate(value, spread / count, count - 1)  # All there is to go by.
-    total, freedom = _summed([e.variance for e in estimates], [e.freedom for e in estimates])
-    return Estimate(value, total / count**2, freedom)
+        return Estimate(
+            value, spread * float(weights @ weights), count - 1
+        )  # All there is to go by.
+    variances = [float(w**2 * e.variance) for w, e in zip(weights, estimates, strict=True)]
+    return Estimate(value, *_pooled(variances, [estimate.freedom for estimate in estimates]))
 
 
-def phases(baseline: np.ndarray, candidate: np.ndarray, events: Sequence[str]) -> dict[str, Any]:
+def phases(baseline: np.ndarray, candidate: np.ndarray, events: Sequence[str]) -> Phases:
     """The first call, the last third's splits with no capture, and where captures were repaid."""
     count = len(baseline)
-    steady = [i for i in range(max(count - max(count // 3, 1), 1), count) if events[i] != "capture"]
+    captures = [i for i, event in enumerate(events) if event == GraphEvent.CAPTURE]
+    steady = [i for i in range(max(count - max(count // 3, 1), 1), count) if i not in captures]
     break_even = None
-    if "capture" in events:
+    if captures:
         behind = np.flatnonzero(np.cumsum(baseline - candidate) < 0)
-        ahead_from = max(behind[-1] + 1 if len(behind) else 0, events.index("capture") + 1)
+        ahead_from = max(behind[-1] + 1 if len(behind) else 0, captures[0] + 1)
         break_even = int(ahead_from) + 1 if ahead_from < count else None
-    return {
-        "first_call": float(baseline[0] / candidate[0]),
-        "steady_state": float(baseline[steady].sum() / candidate[steady].sum()) if steady else None,
-        "captured": "capture" in events,
-        "break_even_split": break_even,
-    }
+    return Phases(
+        first_call=float(baseline[0] / candidate[0]),
+        steady_state=float(baseline[steady].sum() / candidate[steady].sum()) if steady else None,
+        captured=bool(captures),
+        break_even_split=break_even,
+    )
 
 
-def median_infer_s_per_1k(splits: pd.DataFrame, test_rows: pd.Series) -> float:
+def median_s_per_1k(splits: pd.DataFrame, column: str, rows: pd.Series) -> float:
     """TabArena's: the mean over a dataset's splits, then the median over datasets."""
-    mean_time = splits.groupby("dataset")["time_infer_s"].mean()
-    return float((1000 * mean_time / test_rows[mean_time.index]).median())
+    mean_time = splits.groupby("dataset")[column].mean()
+    return float((1000 * mean_time / rows[mean_time.index]).median())

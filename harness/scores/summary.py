@@ -1,145 +1,185 @@
 """summary.json: every figure and verdict that a report shows."""
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from harness.config import Gates
+from harness.dataset import Dataset
 from harness.errors import Status
-from harness.scores import cautions, elo, identity, speed
-from harness.store.records import FORMAT_VERSION, OFFICIAL_ANCHOR, REFERENCE_ANCHOR, Run
+from harness.scores import cautions, elo, gates, identity, speed
+from harness.scores.cautions import Hardware
+from harness.scores.comparison import Comparison, compare, peak_memory
+from harness.store.records import (
+    FORMAT_VERSION,
+    Failure,
+    ModelRecord,
+    PoolKind,
+    Run,
+    VariantRecord,
+    WeightsRecord,
+)
+from harness.store.schema import optional
 
-Summary = dict[str, Any]
-_POOL_NAMES = {"official": "TabArena's official results", "references": "quick reference models"}
+_POOL_NAMES = {
+    PoolKind.OFFICIAL: "TabArena's official results",
+    PoolKind.REFERENCES: "quick reference models",
+}
+
+
+@dataclass(kw_only=True)
+class VariantFigures(VariantRecord):
+    elo: float | None = None
+    elo_interval: list[float] | None = optional()
+    median_infer_s_per_1k: float | None = None
+    median_train_s_per_1k: float | None = None
+    summed_infer_s: float | None = None
+    summed_train_s: float | None = None
+    peak_memory_bytes: float | None = None
+    graph_bytes_held: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Rival:
+    elo: float
+    median_infer_s_per_1k: float
+
+
+@dataclass
+class Pool:
+    kind: PoolKind
+    name: str
+    methods: dict[str, Rival]
+    anchor: str
+
+
+@dataclass
+class Counts:
+    datasets: int
+    splits: int
+
+
+@dataclass
+class TimeSpent:
+    """In seconds of one device, summed over devices."""
+
+    total_s: float
+    startup_s: float
+    fit_and_predict_s: float
+    runner_overhead_s: float | None
+    overhead_share: float
+
+
+@dataclass(kw_only=True)
+class Summary:
+    format_version: int = FORMAT_VERSION
+    status: Status
+    complete: bool
+    suite: str
+    data: str
+    weights: WeightsRecord
+    model: ModelRecord
+    on_gpu: bool
+    hardware: list[Hardware]
+    baseline: str
+    planned: Counts
+    finished: Counts
+    missing: list[str]
+    variants: dict[str, VariantFigures]
+    comparisons: dict[str, Comparison]
+    pool: Pool
+    gates: Gates
+    time: TimeSpent | None
+    failures: list[Failure]
+    warnings: list[str]
+
+    def model_of(self, variant: str) -> ModelRecord:
+        return self.variants[variant].model or self.model
+
+    def weights_of(self, variant: str) -> WeightsRecord:
+        return self.variants[variant].weights or self.weights
 
 
 def summarise(run: Run) -> Summary:
     experiment, splits = run.experiment, run.splits()
-    variants = {
-        name: {**fields, "elo": None, "median_infer_s_per_1k": None}
-        for name, fields in experiment.variants.items()
-    }
-    pool: dict[str, Any] = {
-        "kind": experiment.pool,
-        "name": _POOL_NAMES[experiment.pool],
-        "methods": {},
-    }
-    pool["anchor"] = OFFICIAL_ANCHOR if experiment.pool == "official" else REFERENCE_ANCHOR
+    variants = {name: VariantFigures(**vars(each)) for name, each in experiment.variants.items()}
+    pool = Pool(experiment.pool, _POOL_NAMES[experiment.pool], {}, experiment.pool.anchor)
     comparisons = {}
     if run.results:
-        _score(run, splits, variants, pool)
-        for name, differing in identity.differences(run).items():
-            comparisons[name] = _comparison(run, splits, name, differing)
-    broken = any(comparison["gate_failures"] for comparison in comparisons.values())
-    status = Status.INCOMPLETE if run.missing else Status.GATE_FAILED if broken else Status.PASSED
-    return {
-        "format_version": FORMAT_VERSION,
-        "status": int(status),
-        "complete": not run.missing,
-        "suite": experiment.suite,
-        "data": experiment.data,
-        "weights": experiment.weights,
-        "model": experiment.model,
-        "hardware": cautions.hardware(run),
-        "baseline": experiment.baseline,
-        "planned": _counts(experiment.datasets),
-        "finished": _counts(run.finished),
-        "missing": run.missing,
-        "variants": variants,
-        "comparisons": comparisons,
-        "pool": pool,
-        "gates": asdict(experiment.gates),
-        "time": _time_spent(run, splits),
-        "failures": [asdict(failure) for failure in run.failures],
-        "warnings": cautions.warnings(run, splits),
-    }
+        for name, figures in variants.items():
+            _add_costs(figures, run, splits[splits["variant"] == name], name)
+        _add_elo(variants, pool, run, splits)
+        for name, differences in identity.differences(run).items():
+            comparisons[name] = comparison = compare(run, name, differences)
+            comparison.gate_failures = gates.failures(comparison, experiment.gates)
+    broken = any(comparison.gate_failures for comparison in comparisons.values())
+    return Summary(
+        status=Status.INCOMPLETE
+        if run.missing
+        else Status.GATE_FAILED
+        if broken
+        else Status.PASSED,
+        complete=not run.missing,
+        suite=experiment.suite,
+        data=experiment.data,
+        weights=experiment.weights,
+        model=experiment.model,
+        on_gpu=experiment.on_gpu,
+        hardware=cautions.hardware(run),
+        baseline=experiment.baseline,
+        planned=_counts(experiment.datasets),
+        finished=_counts(run.finished),
+        missing=run.missing,
+        variants=variants,
+        comparisons=comparisons,
+        pool=pool,
+        gates=experiment.gates,
+        time=_time_spent(run, splits),
+        failures=run.failures,
+        warnings=cautions.warnings(run),
+    )
 
 
-def _counts(datasets: list[Any]) -> dict[str, int]:
-    return {"datasets": len(datasets), "splits": sum(len(d.splits) for d in datasets)}
+def _counts(datasets: list[Dataset]) -> Counts:
+    return Counts(len(datasets), sum(len(dataset.splits) for dataset in datasets))
 
 
-def _score(run: Run, splits: pd.DataFrame, variants: Summary, pool: Summary) -> None:
-    test_rows = splits.groupby("dataset")["n_test"].mean()
+def _mean_rows(run: Run, part: str) -> pd.Series:
+    sizes = {d.name: [getattr(split, part) for split in d.splits] for d in run.finished}
+    return pd.Series({name: sum(rows) / len(rows) for name, rows in sizes.items()})
+
+
+def _add_costs(figures: VariantFigures, run: Run, own: pd.DataFrame, name: str) -> None:
+    test_rows, train_rows = _mean_rows(run, "n_test"), _mean_rows(run, "n_train")
+    figures.median_infer_s_per_1k = speed.median_s_per_1k(own, "time_infer_s", test_rows)
+    figures.median_train_s_per_1k = speed.median_s_per_1k(own, "time_train_s", train_rows)
+    figures.summed_infer_s = float(own["time_infer_s"].sum())
+    figures.summed_train_s = float(own["time_train_s"].sum())
+    rows = [row for result in run.results.values() for row in result.rows_of(name)]
+    figures.peak_memory_bytes = peak_memory(rows)
+    figures.graph_bytes_held = {d: r.graphs[name].held_bytes for d, r in run.results.items()}
+
+
+def _add_elo(
+    variants: dict[str, VariantFigures], pool: Pool, run: Run, splits: pd.DataFrame
+) -> None:
     rivals = None if run.pool is None else elo.pool_on(run.pool, splits)
+    if rivals is None or pool.anchor not in set(rivals["method"]):
+        return
     for name, figures in variants.items():
         own = splits[splits["variant"] == name]
-        figures["median_infer_s_per_1k"] = speed.median_infer_s_per_1k(own, test_rows)
-        held = {dataset: r.graphs[name]["held_bytes"] for dataset, r in run.results.items()}
-        figures["graph_bytes_held"] = held
-        if rivals is None or pool["anchor"] not in set(rivals["method"]):
-            continue
-        board = elo.leaderboard_with(own, rivals, pool["anchor"], f"variant {name}")
+        board = elo.leaderboard_with(own, rivals, pool.anchor, f"variant {name}")
         row = board.loc[f"variant {name}"]
-        figures["elo"] = float(row["elo"])
-        figures["elo_interval"] = [float(row["elo"] - row["elo-"]), float(row["elo"] + row["elo+"])]
+        figures.elo = float(row["elo"])
+        figures.elo_interval = [float(row["elo"] - row["elo-"]), float(row["elo"] + row["elo+"])]
         if name == run.experiment.baseline:
+            test_rows = _mean_rows(run, "n_test")
             for method, results in rivals.groupby("method"):
-                pool["methods"][method] = {
-                    "elo": float(board.loc[method, "elo"]),
-                    "median_infer_s_per_1k": speed.median_infer_s_per_1k(results, test_rows),
-                }
+                time = speed.median_s_per_1k(results, "time_infer_s", test_rows)
+                pool.methods[method] = Rival(float(board.loc[method, "elo"]), time)
 
 
-def _comparison(run: Run, splits: pd.DataFrame, name: str, differing: list[Summary]) -> Summary:
-    gates = run.experiment.gates
-    by_arm = dict(list(splits.groupby(["variant", "dataset"])))
-    estimates, datasets = [], {}
-    for dataset in run.finished:
-        theirs, own = (by_arm[variant, dataset.name] for variant in (run.experiment.baseline, name))
-        before, after = theirs["time_infer_s"].to_numpy(), own["time_infer_s"].to_numpy()
-        their_events, events = (
-            list(x.get("graph_event", ["eager"] * len(x))) for x in (theirs, own)
-        )
-        estimates.append(speed.speedup(before, after, list(zip(their_events, events, strict=True))))
-        datasets[dataset.name] = {
-            **estimates[-1].described(gates.noise_margin),
-            **speed.phases(before, after, events),
-            "splits": len(own),
-            "baseline_mean_s": float(before.mean()),
-            "mean_s": float(after.mean()),
-        }
-    count = sum(len(dataset.splits) for dataset in run.finished)
-    comparison = {
-        "splits": count,
-        "identical": count - len(differing),
-        "speedups": {dataset: figures["speedup"] for dataset, figures in datasets.items()},
-        "geometric_mean": speed.geometric_mean(estimates).described(gates.noise_margin),
-        "datasets": datasets,
-        "differences": differing,
-    }
-    return {**comparison, "gate_failures": _gate_failures(comparison, gates)}
-
-
-def _gate_failures(comparison: Summary, gates: Gates) -> list[str]:
-    failures = []
-    beyond = [
-        change
-        for change in comparison["differences"]
-        if not gates.tolerance or change["max_abs"] is None or change["max_abs"] > gates.tolerance
-    ]
-    if beyond:
-        how = f"by more than {gates.tolerance:g} " if gates.tolerance else ""
-        failures.append(
-            f"predictions differ {how}on {len(beyond)} of {comparison['splits']} splits"
-        )
-    if gates.max_slowdown is not None:
-        floor = 1 / (1 + gates.max_slowdown)
-        # Among many tables some always stray, so one fails the gate only if it is clearly slower.
-        slow = [
-            name
-            for name, figures in comparison["datasets"].items()
-            if figures["speedup"] < floor and figures["verdict"] == "slower"
-        ]
-        overall = ["the geometric mean"] if comparison["geometric_mean"]["speedup"] < floor else []
-        if places := overall + slow:
-            failures.append(f"over {gates.max_slowdown:.1%} slower on {', '.join(places)}")
-    return failures
-
-
-def _time_spent(run: Run, splits: pd.DataFrame) -> Summary | None:
-    """In seconds of one device, summed over devices."""
+def _time_spent(run: Run, splits: pd.DataFrame) -> TimeSpent | None:
     results = run.results.values()
     if not any(result.wall_s for result in results):
         return None
@@ -147,10 +187,5 @@ def _time_spent(run: Run, splits: pd.DataFrame) -> Summary | None:
     total = startup + sum(result.wall_s for result in results)
     measured = float((splits["time_train_s"] + splits["time_infer_s"]).sum())
     known = "time_runner_s" in splits and splits["time_runner_s"].notna().all()
-    return {
-        "total_s": total,
-        "startup_s": startup,
-        "fit_and_predict_s": measured,
-        "runner_overhead_s": float(splits["time_runner_s"].sum()) - measured if known else None,
-        "overhead_share": max(1 - measured / total, 0.0),
-    }
+    runner = float(splits["time_runner_s"].sum()) - measured if known else None
+    return TimeSpent(total, startup, measured, runner, max(1 - measured / total, 0.0))

@@ -4,16 +4,21 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from harness.store.records import DatasetResult, Experiment
+from harness.store.schema import to_json
+
+# These only say how a thing was named; its commit, content or name says what it is.
+_WORDING = {"label", "title"}
 
 
 def setting_differences(old: Experiment, new: Experiment) -> list[str]:
-    """In what shapes the predictions, apart from the variants."""
+    """In what shapes the predictions and the clock, apart from the variants."""
     return [
-        *_differences("suite", old.suite, new.suite),
-        *_differences("data label", old.data, new.data),
-        *_differences("Elo pool", old.pool, new.pool),
-        *_differences("model", old.model, new.model),
-        *_differences("weights", old.weights, new.weights),
+        *field_differences("suite", old.suite, new.suite),
+        *field_differences("data label", old.data, new.data),
+        *field_differences("Elo pool", old.pool, new.pool),
+        *field_differences("GPU use", old.on_gpu, new.on_gpu),
+        *field_differences("model", old.model, new.model),
+        *field_differences("weights", old.weights, new.weights),
         *_data_differences(old, new),
     ]
 
@@ -21,15 +26,26 @@ def setting_differences(old: Experiment, new: Experiment) -> list[str]:
 def differences(old: Experiment, new: Experiment) -> list[str]:
     found = setting_differences(old, new)
     if list(old.variants) != list(new.variants):
-        return [*found, *_differences("variants", list(old.variants), list(new.variants))]
-    return [*found, *_differences("variants", old.variants, new.variants)]
+        return [*found, *field_differences("variants", list(old.variants), list(new.variants))]
+    return [*found, *field_differences("variants", old.variants, new.variants)]
+
+
+def field_differences(key: str, old: Any, new: Any) -> Iterator[str]:
+    old, new = to_json(old), to_json(new)
+    if isinstance(old, dict) or isinstance(new, dict):
+        old, new = old or {}, new or {}
+        for name in sorted((old.keys() | new.keys()) - _WORDING):
+            yield from field_differences(f"{key}.{name}", old.get(name), new.get(name))
+    elif old != new:
+        clocks = ", which are different clocks" if key.endswith("model.inference") else ""
+        yield f"{key}: {_short(old)} against {_short(new)}{clocks}"
 
 
 def loaded_weights(results: Iterable[DatasetResult], variant: str) -> list[dict[str, str]]:
     """The distinct weights that a variant's workers held. One seed may give several."""
     found: list[dict[str, str]] = []
     for result in results:
-        if (hashes := result.workers[variant]["weights_sha256"]) not in found:
+        if (hashes := result.workers[variant].weights_sha256) not in found:
             found.append(hashes)
     return found
 
@@ -42,15 +58,6 @@ def _data_differences(old: Experiment, new: Experiment) -> Iterator[str]:
             yield f"splits of {dataset.name}: {len(earlier.splits)} against {len(dataset.splits)}"
         elif earlier != dataset:
             yield f"data of {dataset.name}: other table content, problem type or rows in its splits"
-
-
-def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        # A label only says how a source was named; its commit and content say what it is.
-        for name in sorted((old.keys() | new.keys()) - {"label"}):
-            yield from _differences(f"{key}.{name}", old.get(name), new.get(name))
-    elif old != new:
-        yield f"{key}: {_short(old)} against {_short(new)}"
 
 
 def _short(value: Any) -> str:

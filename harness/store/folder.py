@@ -7,9 +7,8 @@ import time
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,19 +16,27 @@ import pandas as pd
 from harness import disk
 from harness.dataset import Dataset
 from harness.errors import InputError
+from harness.store import migration
 from harness.store.records import (
     FORMAT_VERSION,
     DatasetResult,
     Experiment,
     Failure,
+    Launch,
+    PoolKind,
     Predictions,
+    References,
     Run,
     prediction_key,
 )
+from harness.store.schema import from_json, to_json
+
+T = TypeVar("T")
 
 _OWN_FOLDERS = ("datasets", "predictions", "references", "failures", "launches", "plots")
 # No dataset can be read without the experiment, so it is kept twice.
 _EXPERIMENT_FILES = ("run.json", "run.copy.json")
+_DAMAGE = (AttributeError, KeyError, TypeError, ValueError)
 
 
 class RunFolder:
@@ -69,27 +76,29 @@ class RunFolder:
         fields = self._experiment_fields()
         if not isinstance(fields, dict) or "format_version" not in fields:
             raise InputError(f"{self.path} is no run folder: it has no readable run.json.")
-        if fields["format_version"] != FORMAT_VERSION:
+        if fields["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"{self.path} has format {fields['format_version']}, and this release reads "
-                f"{FORMAT_VERSION}. Upgrade the harness."
+                f"up to {FORMAT_VERSION}. Upgrade the harness."
             )
         try:
-            return Experiment.from_json(fields)
-        except (KeyError, TypeError) as error:
+            return from_json(Experiment, migration.experiment(fields))
+        except _DAMAGE as error:
             raise InputError(
                 f"{self.path / 'run.json'} is damaged ({error}). Restore it."
             ) from None
 
     def save_experiment(self, experiment: Experiment) -> None:
         for name in _EXPERIMENT_FILES:
-            disk.write_json(self.path / name, experiment.to_json())
+            disk.write_json(
+                self.path / name, {"format_version": FORMAT_VERSION, **to_json(experiment)}
+            )
 
-    def save_launch(self, launch: dict[str, Any]) -> None:
-        disk.write_json(self.path / "launches" / f"{launch['id']}.json", launch)
+    def save_launch(self, launch: Launch) -> None:
+        disk.write_json(self.path / "launches" / f"{launch.id}.json", to_json(launch))
 
-    def launches(self) -> list[dict[str, Any]]:
-        return self._read_all("launches")
+    def launches(self) -> list[Launch]:
+        return self._read_all("launches", Launch)
 
     def save_result(self, result: DatasetResult, predictions: Predictions) -> None:
         content = io.BytesIO()
@@ -97,14 +106,14 @@ class RunFolder:
         # An older result must never be paired with these predictions.
         self.file("datasets", result.name).unlink(missing_ok=True)
         disk.write_bytes(self.file("predictions", result.name), content.getvalue())
-        disk.write_json(self.file("datasets", result.name), asdict(result))
+        disk.write_json(self.file("datasets", result.name), to_json(result))
 
     def result(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
         """None unless it is whole, and of this very data."""
         fields = disk.read_json(self.file("datasets", dataset.name))
         try:
-            result = DatasetResult(**fields)
-        except TypeError:
+            result = from_json(DatasetResult, migration.result(fields))
+        except _DAMAGE:
             return None
         keys = {prediction_key(v, s.name) for v in experiment.variants for s in dataset.splits}
         if result.fingerprint != dataset.fingerprint or len(result.rows) != len(keys):
@@ -120,23 +129,22 @@ class RunFolder:
         except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
             return None
 
-    def save_references(self, dataset: Dataset, rows: list[dict[str, Any]]) -> None:
-        saved = {"fingerprint": dataset.fingerprint, "rows": rows}
-        disk.write_json(self.file("references", dataset.name), saved)
+    def save_references(self, name: str, references: References) -> None:
+        disk.write_json(self.file("references", name), to_json(references))
 
-    def references(self, dataset: Dataset) -> list[dict[str, Any]] | None:
-        saved = disk.read_json(self.file("references", dataset.name)) or {}
-        return saved["rows"] if saved.get("fingerprint") == dataset.fingerprint else None
+    def references(self, dataset: Dataset) -> References | None:
+        saved = _read(self.file("references", dataset.name), References)
+        return saved if saved and saved.fingerprint == dataset.fingerprint else None
 
     def save_failure(self, failure: Failure) -> None:
-        disk.write_json(self.path / "failures" / f"{time.time_ns()}.json", asdict(failure))
+        disk.write_json(self.path / "failures" / f"{time.time_ns()}.json", to_json(failure))
 
     def load(self) -> Run:
         experiment = self.experiment()
         found = {d.name: self.result(d, experiment) for d in experiment.datasets}
         run = Run(experiment, {name: r for name, r in found.items() if r}, self.predictions)
         run.pool = self._pool(run)
-        run.failures = [Failure(**fields) for fields in self._read_all("failures")]
+        run.failures = self._read_all("failures", Failure)
         run.launches = self.launches()
         for name in run.missing:
             if self.file("datasets", name).exists():
@@ -152,9 +160,10 @@ class RunFolder:
         return next(filter(None, copies), None)
 
     def _pool(self, run: Run) -> pd.DataFrame | None:
-        if run.experiment.pool == "references":
-            rows = [row for dataset in run.finished for row in self.references(dataset) or ()]
-            return pd.DataFrame(rows) if rows else None
+        if run.experiment.pool is PoolKind.REFERENCES:
+            saved = filter(None, map(self.references, run.finished))
+            rows = [row for references in saved for row in references.rows]
+            return pd.DataFrame(to_json(rows)) if rows else None
         return self.official_pool()
 
     def official_pool(self) -> pd.DataFrame | None:
@@ -165,8 +174,9 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def _read_all(self, kind: str) -> list[dict[str, Any]]:
-        return list(filter(None, map(disk.read_json, sorted((self.path / kind).glob("*.json")))))
+    def _read_all(self, folder: str, kind: type[T]) -> list[T]:
+        paths = sorted((self.path / folder).glob("*.json"))
+        return [record for path in paths if (record := _read(path, kind))]
 
     @contextlib.contextmanager
     def _locked(self, name: str, mode: int, holder: str) -> Iterator[None]:
@@ -176,3 +186,10 @@ class RunFolder:
             except BlockingIOError:
                 raise InputError(f"{holder} {self.path}. Wait, or choose another out=.") from None
             yield
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    try:
+        return from_json(kind, disk.read_json(path))
+    except _DAMAGE:
+        return None

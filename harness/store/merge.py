@@ -31,7 +31,9 @@ def _check_one_experiment(parts: list[RunFolder], runs: list[Run]) -> None:
     for (a, first), (b, second) in itertools.combinations(zip(parts, runs, strict=True), 2):
         found = differences(first.experiment, second.experiment)
         results = [*first.results.values(), *second.results.values()]
-        if not found and len(loaded_weights(results, first.experiment.baseline)) > 1:
+        if not found and any(
+            len(loaded_weights(results, v)) > 1 for v in first.experiment.variants
+        ):
             found = ["weights: the workers loaded other values"]
         if found:
             raise InputError(f"{a.path} and {b.path} are not one experiment. {'; '.join(found)}.")

@@ -3,9 +3,9 @@
 import dataclasses
 
 from harness.errors import InputError
-from harness.store.compatibility import loaded_weights, setting_differences
+from harness.store.compatibility import field_differences, loaded_weights, setting_differences
 from harness.store.folder import RunFolder
-from harness.store.records import DatasetResult, Predictions, Run, prediction_key
+from harness.store.records import DatasetResult, Predictions, Run, WeightsKind, prediction_key
 
 _SIDES = ("A", "B")
 
@@ -20,11 +20,16 @@ def pair_runs(folder_a: RunFolder, folder_b: RunFolder) -> list[Run]:
     if only_one := sorted(a.results.keys() ^ b.results.keys()):
         found.append(f"datasets: only one has {', '.join(only_one)}")
     loaded = [loaded_weights(run.results.values(), run.experiment.baseline) for run in (a, b)]
-    if not found and a.experiment.weights["kind"] == "seeded" and loaded[0] != loaded[1]:
+    if not found and a.experiment.weights.kind is WeightsKind.SEEDED and loaded[0] != loaded[1]:
         found.append("weights: the same seed gave other values")
+    shared = [(name, name) for name in a.experiment.variants if name in b.experiment.variants]
+    for name, _ in [] if found else shared:
+        models = (run.experiment.model_of(name) for run in (a, b))
+        weights = (run.experiment.weights_of(name) for run in (a, b))
+        found += field_differences(f"variants.{name}.model", *models)
+        found += field_differences(f"variants.{name}.weights", *weights)
     if found:
         raise InputError(f"These runs cannot be compared. {'; '.join(found)}.")
-    shared = [(name, name) for name in a.experiment.variants if name in b.experiment.variants]
     return [
         _paired((a, b), pair) for pair in shared or [(a.experiment.baseline, b.experiment.baseline)]
     ]
@@ -35,21 +40,32 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
     first, second = runs
     experiment = dataclasses.replace(
         first.experiment,
-        variants={arm: run.experiment.variants[v] for arm, (run, v) in arms.items()},
+        model=first.experiment.model_of(variants[0]),
+        weights=first.experiment.weights_of(variants[0]),
+        variants={
+            arm: dataclasses.replace(run.experiment.variants[v], model=None, weights=None)
+            for arm, (run, v) in arms.items()
+        },
         gates=second.experiment.gates,
     )
     splits = {dataset.name: dataset.splits for dataset in experiment.datasets}
+
+    checks = [
+        dataclasses.replace(check, variant=arm)
+        for arm, (run, variant) in arms.items()
+        for check in run.way_checks
+        if check.variant == variant
+    ]
 
     def result(name: str) -> DatasetResult:
         paired = dataclasses.replace(first.results[name], rows=[], workers={}, graphs={}, wall_s=0)
         paired.warnings = paired.warnings + second.results[name].warnings
         for arm, (run, variant) in arms.items():
             own = run.results[name]
-            paired.rows += [
-                {**row, "variant": arm} for row in own.rows if row["variant"] == variant
-            ]
-            paired.workers[arm] = {**own.workers[variant], "machine": own.machine}
+            paired.rows += [dataclasses.replace(row, variant=arm) for row in own.rows_of(variant)]
+            paired.workers[arm] = dataclasses.replace(own.workers[variant], machine=own.machine)
             paired.graphs[arm] = own.graphs[variant]
+        paired.way_checks = checks
         return paired
 
     def predictions(name: str) -> Predictions | None:

@@ -1,19 +1,19 @@
 """What a run folder records. docs/run-folder.md describes the files."""
 
+import enum
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from harness.config import Gates
+from harness.config import Gates, GraphMode, Inference
 from harness.dataset import Dataset
+from harness.store.schema import optional, to_json
 
-FORMAT_VERSION = 1
-REFERENCE_ANCHOR = "Random forest"
-OFFICIAL_ANCHOR = "RF (default)"
+FORMAT_VERSION = 2
 
 Predictions = dict[str, np.ndarray]
 """By `prediction_key`."""
@@ -27,20 +27,100 @@ def prediction_sha256(predictions: np.ndarray) -> str:
     return hashlib.sha256(predictions.tobytes()).hexdigest()
 
 
+class PoolKind(enum.StrEnum):
+    OFFICIAL = "official"
+    REFERENCES = "references"
+
+    @property
+    def anchor(self) -> str:
+        """The method that stands at an Elo of 1000."""
+        return "RF (default)" if self is PoolKind.OFFICIAL else "Random forest"
+
+
+class WeightsKind(enum.StrEnum):
+    PRETRAINED = "pretrained"
+    SEEDED = "seeded"
+    FOLDER = "folder"
+    OWN = "own"
+    """Whatever the engine loads by itself."""
+
+
+class GraphEvent(enum.StrEnum):
+    """How a split was answered, costliest first."""
+
+    CAPTURE = "capture"
+    GUARD_FAILED = "guard failed"
+    REPLAY = "replay"
+    PIECES = "pieces"
+    EAGER = "eager"
+
+
+class LayoutState(enum.StrEnum):
+    WATCHING = "watching"
+    TRIAL = "trial"
+    KEPT = "kept"
+    DROPPED = "dropped"
+    DECLINED = "declined"
+    BYPASSED = "bypassed"
+
+
+@dataclass(kw_only=True)
+class ModelRecord:
+    name: str
+    title: str
+    size: str | None
+    num_estimators: int
+    estimator_batch_size: int | None = None
+    engine: str
+    custom_engine: bool = False
+    """An engine that the model's spec does not name may ignore any of these settings."""
+    precision: str
+    attention: str = "auto"
+    inference: Inference
+
+
+@dataclass
+class WeightsRecord:
+    kind: WeightsKind
+    seed: int | None = None
+    sha256: dict[str, str] = field(default_factory=dict)
+    """Of the files, by task."""
+
+
+@dataclass
+class SourceRecord:
+    label: str
+    commit: str | None
+    code_sha256: str | None
+
+
+@dataclass(kw_only=True)
+class VariantRecord:
+    graph: GraphMode
+    source: SourceRecord
+    graphcache_sha256: str | None = optional()
+    model: ModelRecord | None = optional()
+    """Only where it differs from the baseline's, as with `weights`."""
+    weights: WeightsRecord | None = optional()
+    env: dict[str, str] | None = optional()
+    threads: int | None = optional()
+
+
 @dataclass
 class Experiment:
-    """What was asked for. Everything but `datasets` and `gates` is fixed once a result exists."""
+    """What was asked for. All but the datasets, gates and checks is fixed once a result exists."""
 
     suite: str
     data: str
-    pool: str
-    """`official` or `references`."""
-    model: dict[str, Any]
-    weights: dict[str, Any]
-    variants: dict[str, dict[str, Any]]
+    pool: PoolKind
+    model: ModelRecord
+    """The baseline's, as are the weights."""
+    weights: WeightsRecord
+    variants: dict[str, VariantRecord]
     """The baseline comes first."""
     datasets: list[Dataset]
     gates: Gates
+    on_gpu: bool = True
 
     @property
     def baseline(self) -> str:
@@ -50,14 +130,94 @@ class Experiment:
     def candidates(self) -> list[str]:
         return list(self.variants)[1:]
 
-    def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+    def model_of(self, variant: str) -> ModelRecord:
+        return self.variants[variant].model or self.model
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Experiment":
-        fields = {name: value for name, value in fields.items() if name != "format_version"}
-        fields["datasets"] = [Dataset.from_json(dataset) for dataset in fields["datasets"]]
-        return cls(**{**fields, "gates": Gates(**fields["gates"])})
+    def weights_of(self, variant: str) -> WeightsRecord:
+        return self.variants[variant].weights or self.weights
+
+    def must_match(self, candidate: str) -> bool:
+        """Whether its model settings are the baseline's, so that the identity gate binds it."""
+        return (self.model_of(candidate), self.weights_of(candidate)) == (self.model, self.weights)
+
+
+@dataclass(kw_only=True)
+class SplitRecord:
+    """One line of splits.csv."""
+
+    variant: str
+    dataset: str
+    repeat: int
+    fold: int
+    metric: str
+    metric_error: float
+    time_train_s: float
+    time_infer_s: float
+    n_test: int
+    prediction_sha256: str
+    n_train: int | None = optional()
+    time_runner_s: float | None = optional()
+    estimator_batch_size: int | str | None = optional()
+    graph_event: GraphEvent | str | None = optional()
+    graph_bytes: float | None = optional()
+    peak_memory_bytes: float | None = optional()
+    idle_memory_bytes: float | None = optional()
+    extra: dict[str, Any] = field(default_factory=dict)
+    turn: int | None = optional()
+
+
+@dataclass(kw_only=True)
+class LayoutRecord:
+    """What one part of the model's call met with one input layout."""
+
+    part: str
+    layout: str
+    state: LayoutState | str
+    reason: str
+    calls: int
+    replays: int = 0
+    guard_failures: int = 0
+    eager_ms: float | None = None
+    replay_ms: float | None = None
+    capture_ms: float = 0.0
+    pool_bytes: float = 0
+    compute_bound: bool = False
+
+
+@dataclass
+class GraphsRecord:
+    layouts: list[LayoutRecord]
+    held_bytes: float
+
+
+@dataclass
+class Machine:
+    cpu: str
+    cores: int | None = optional()
+    driver: str | None = None
+    slot: str | None = optional()
+
+
+@dataclass(kw_only=True)
+class WorkerRecord:
+    device: str
+    torch: str | None = optional()
+    weights_sha256: dict[str, str] = field(default_factory=dict)
+    device_bytes: float | None = optional()
+    machine: Machine | None = optional()
+    """Only where the workers of a result ran on several, as in `harness diff`."""
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class WayCheck:
+    """One untimed prediction on a small made-up table."""
+
+    variant: str
+    inference: Inference
+    table: str
+    predictions: list[float] | None = optional()
+    error: str | None = optional()
 
 
 @dataclass
@@ -66,15 +226,45 @@ class DatasetResult:
 
     name: str
     fingerprint: str
-    rows: list[dict[str, Any]]
-    """Its lines of splits.csv."""
-    workers: dict[str, dict[str, Any]]
-    graphs: dict[str, dict[str, Any]]
-    machine: dict[str, Any]
+    rows: list[SplitRecord]
+    workers: dict[str, WorkerRecord]
+    graphs: dict[str, GraphsRecord]
+    machine: Machine
     warnings: list[str] = field(default_factory=list)
     wall_s: float = 0.0
     startup_s: float = 0.0
     """Spent starting workers for it."""
+    way_checks: list[WayCheck] | None = optional()
+    """Made once in a run, after the timing of its shortest dataset."""
+
+    def rows_of(self, variant: str) -> list[SplitRecord]:
+        return [row for row in self.rows if row.variant == variant]
+
+
+@dataclass(kw_only=True)
+class ReferenceRecord:
+    dataset: str
+    repeat: int
+    fold: int
+    method: str
+    metric_error: float
+    time_infer_s: float
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class References:
+    fingerprint: str
+    rows: list[ReferenceRecord]
+
+
+@dataclass
+class Launch:
+    id: str
+    started: str
+    harness_commit: str | None
+    harness_sha256: str
+    versions: dict[str, str | None]
 
 
 @dataclass
@@ -97,7 +287,7 @@ class Run:
     """None for a copy of a run that was shared without them."""
     pool: pd.DataFrame | None = None
     failures: list[Failure] = field(default_factory=list)
-    launches: list[dict[str, Any]] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -108,5 +298,9 @@ class Run:
     def missing(self) -> list[str]:
         return [d.name for d in self.experiment.datasets if d.name not in self.results]
 
+    @property
+    def way_checks(self) -> list[WayCheck]:
+        return next((r.way_checks for r in self.results.values() if r.way_checks), [])
+
     def splits(self) -> pd.DataFrame:
-        return pd.DataFrame([row for d in self.finished for row in self.results[d.name].rows])
+        return pd.DataFrame(to_json([r for d in self.finished for r in self.results[d.name].rows]))

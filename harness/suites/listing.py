@@ -29,3 +29,7 @@ class Listing:
     openml_task: int | None = None
     stamp: Callable[[], str] | None = None
     """Changes whenever `load` would, so that a slow load need not be repeated."""
+    user_file: bool = False
+    """Read before anything is downloaded or built, and in a dry run, since it may hold mistakes."""
+    published: bool = False
+    """TabArena's official results cover it."""

@@ -28,7 +28,7 @@ def listings(config: Config) -> list[Listing]:
     if suite.table and suite.target and not suite.manifest:
         path = Path(suite.table).expanduser()
         load = functools.partial(_load, path, suite.target, suite.problem_type, None, suite)
-        return [Listing(path.stem, load)]
+        return [Listing(path.stem, load, user_file=True)]
     raise InputError(
         "suite=files needs either suite.manifest=FILE, "
         "or suite.table=FILE with suite.target=COLUMN."
@@ -64,7 +64,7 @@ def _from_manifest(path: Path, suite: Suite) -> list[Listing]:
             raise InputError(f"line {line} repeats the name {name!r}. Give each table its own.")
         splits = _beside(path, row.splits) if row.splits else None
         load = functools.partial(_load, file, row.target, problem_type, splits, suite)
-        found[name] = Listing(name, load)
+        found[name] = Listing(name, load, user_file=True)
     return list(found.values())
 
 

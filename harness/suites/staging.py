@@ -1,6 +1,6 @@
 """Checks a table, gives it one canonical form, and stores it in the cache under its content."""
 
-import dataclasses
+import contextlib
 import hashlib
 import io
 import zipfile
@@ -15,6 +15,7 @@ from harness import disk
 from harness.config import Config
 from harness.dataset import ROWS_FILE, TABLE_FILE, TARGET, Dataset, Split
 from harness.errors import InputError
+from harness.store.schema import from_json, to_json
 from harness.suites.folds import check_folds, make_folds
 from harness.suites.limits import MIN_ROWS, check_size
 from harness.suites.listing import Folds, Listing, Table
@@ -28,10 +29,11 @@ def stage(listing: Listing, config: Config) -> Dataset:
         return _stage_afresh(listing, config)
     key = listing.stamp(), listing.name, config.max_splits, disk.code_sha256(Path(__file__).parent)
     note = config.cache() / "tables" / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
-    if (fields := disk.read_json(note)) and _is_staged(known := Dataset.from_json(fields), config):
-        return known
+    with contextlib.suppress(ValueError):
+        if _is_staged(known := from_json(Dataset, disk.read_json(note)), config):
+            return known
     dataset = _stage_afresh(listing, config)
-    disk.write_json(note, dataclasses.asdict(dataset))
+    disk.write_json(note, to_json(dataset))
     return dataset
 
 

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -114,3 +115,16 @@ class Lab:
 def lab(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(plots, "figures", lambda run, summary: ())  # test_report.py draws them.
     return Lab(tmp_path, monkeypatch, capsys)
+
+
+@pytest.fixture(scope="module")
+def thin_networks():
+    """Where the recipe or the plumbing is under test, a network of one layer will do."""
+    import sdm.models.kumo.tabular.model as kumo
+    import sdm.models.tabiclv2.model as tabicl
+
+    thin = {"num_embedding_layers": 1, "num_icl_layers": 1, "num_inducing_points": 8}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(kumo.MODEL_KWARGS, "small", {**kumo.MODEL_KWARGS["small"], **thin})
+        patch.setattr(tabicl, "_TabICLv2", functools.partial(tabicl._TabICLv2, **thin))
+        yield

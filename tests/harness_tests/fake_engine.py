@@ -13,7 +13,8 @@ class FakeEngine:
     def __init__(self, setup, device):
         self.script = json.loads(os.environ["FAKE_ENGINE"])
         self.setup, self.gpu = setup, os.environ["CUDA_VISIBLE_DEVICES"]
-        self.note("start")
+        seen = {name: os.environ.get(name) for name in ("OMP_NUM_THREADS", "MY_VARIABLE")}
+        self.note("start", model=vars(setup.model), env=seen, has_source=bool(setup.source))
         if self.gpu in self.script.get("dead_gpus", ()):
             raise RuntimeError("CUDA error: no device")
 
@@ -40,7 +41,10 @@ class FakeEngine:
             self.misbehave(self.script.get("faults", {}).get(self.dataset.name), predictions)
         self.note("end", dataset=self.dataset.name, position=position)
         seconds = (1 + position / 100) * self.script.get("seconds", {}).get(self.setup.name, 1)
-        times = {"time_train_s": 0.0, "time_infer_s": seconds}
+        fit_s = self.script.get("fit_seconds", {}).get(self.setup.name, 0.0)
+        times = {"time_train_s": fit_s, "time_infer_s": seconds}
+        if peak := self.script.get("memory", {}).get(self.setup.name):
+            times["peak_memory_bytes"] = peak
         return {"metric": "rmse", "metric_error": 0.5, **times}, predictions
 
     def close(self):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from harness.config import Gates
 from harness.dataset import Dataset, Split
 from harness.store.folder import RunFolder
-from harness.store.records import DatasetResult, Experiment, prediction_sha256
+from harness.store.records import DatasetResult, Experiment, References, prediction_sha256
+from harness.store.schema import from_json, to_json
 
 MODES = ("none", "network", "full", "full")
 
@@ -23,11 +23,25 @@ def made_up_run(path, names, candidates=1, splits=9):
         rows = int(10 ** random.uniform(2.8, 5))
         parts = tuple(Split(*divmod(i, 3), rows - rows // 3, rows // 3) for i in range(splits))
         datasets.append(Dataset(name, "binary", rows, 12, parts, "0" * 64))
-    model = {"size": "small", "num_estimators": 8, "precision": "fp16"}
+    model = {
+        "size": "small",
+        "num_estimators": 8,
+        "precision": "fp16",
+        "name": "kumo",
+        "title": "KumoTabular",
+        "engine": "made.Up",
+        "inference": "fitted_recipe",
+    }
     weights = {"kind": "seeded", "seed": 0, "sha256": {}}
-    folder.save_experiment(
-        Experiment("files", "made-up", "references", model, weights, variants, datasets, Gates())
-    )
+    fields = {
+        "suite": "files",
+        "data": "made-up",
+        "pool": "references",
+        "model": model,
+        "gates": {},
+    }
+    fields |= {"weights": weights, "variants": variants, "datasets": to_json(datasets)}
+    folder.save_experiment(from_json(Experiment, fields))
     for dataset in datasets:
         _add_dataset(folder, dataset, list(variants), random)
     return folder
@@ -85,5 +99,5 @@ def _add_dataset(folder, dataset, variants, random):
     result = DatasetResult(
         dataset.name, dataset.fingerprint, rows, dict.fromkeys(variants, worker), graphs, machine
     )
-    folder.save_result(result, predictions)
-    folder.save_references(dataset, references)
+    folder.save_result(from_json(DatasetResult, to_json(result)), predictions)
+    folder.save_references(dataset.name, References(dataset.fingerprint, references))

@@ -15,7 +15,15 @@ from tests.conftest import ROOT
     [
         ("max_split=3", "max_split"),
         ("+max_split=3", "max_split"),
-        ("model.sise=small", "sise"),
+        ("model.sise=small", "Did you mean model.size?"),
+        ("precision=bf16", "Did you mean model.precision?"),
+        ("+variants.x.model.presision=bf16", "Did you mean variants.x.model.precision?"),
+        ("variants.graph.model.precision=fp8", "variants.graph.model.precision=fp8: choose"),
+        ("variants.graph.model.num_estimators=many", "many"),
+        ("variants.graph.env.CUDA_VISIBLE_DEVICES=1", "which the harness sets"),
+        ("model.inference=cached", "fitted_recipe, stateless, kv_cache"),
+        ("model.name=tabpfn", "kumo, tabiclv2"),
+        ("model.num_estimators=2,4", "--multirun"),
         ("+variants.mine.grap=full", "grap"),
         ("max_splits=many", "many"),
         ("max_splits=0", "above 0"),
@@ -47,8 +55,10 @@ def test_paths_and_names_are_taken_as_typed():
 
 def test_a_variant_can_be_defined_on_the_command_line():
     overrides = ["+variants.a.release=0.2.0", "+variants.a.graph=full", "+variants.b={tree:x}"]
+    overrides += ["+variants.c.repo=${variants.b.tree}", "+variants.c.ref=main~2^"]
     variants = compose([*overrides, "candidates=[a,b]"]).variants
     assert variants["a"] == Variant(release="0.2.0", graph="full")
+    assert variants["c"] == Variant(repo="x", ref="main~2^")
     assert variants["b"] == Variant(tree="x")
 
 

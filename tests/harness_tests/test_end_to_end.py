@@ -10,11 +10,15 @@ import torch
 
 from harness.assets.weights import Weights
 from harness.config import Model
-from harness.upstream import hub, kumo
+from harness.models.kumo import SPEC
+from harness.models.kumo.engine import KumoEngine
+from harness.upstream import hub
+from harness.upstream.sdm import network, weights_sha256
 
 from .loopback import Loopback
 from .repositories import Repository
 
+REPOSITORY, REVISION = SPEC.checkpoints.repository, SPEC.checkpoints.revision
 MODEL_FILE = "sdm/models/kumo/tabular/model.py"
 PATCH = """
 _forward = _KumoTabular.forward
@@ -38,10 +42,10 @@ def small_run(lab):
 
 
 def checkpoint(task, path):
-    model = kumo.build(task, Model(), Weights("seeded", 3), torch.device("cpu"))
+    model = KumoEngine.build(task, Model(), Weights("seeded", 3), torch.device("cpu"))
     path.parent.mkdir(parents=True, exist_ok=True)
-    torch.save(kumo.network(model, task).state_dict(), path)
-    return kumo.weights_sha256(model)
+    torch.save(network(model, task).state_dict(), path)
+    return weights_sha256(model)
 
 
 def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, monkeypatch):
@@ -50,8 +54,8 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
         pytest.skip("the releases' wheels are absent: `make test` fetches them")
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
     snapshot, reference = (
-        hub.cache_folder() / "snapshots" / ("a" * 40),
-        hub.cache_folder() / "refs" / hub.REVISION,
+        hub.cache_folder(REPOSITORY) / "snapshots" / ("a" * 40),
+        hub.cache_folder(REPOSITORY) / "refs" / REVISION,
     )
     hashes = {
         "classification": checkpoint("classification", snapshot / "small" / "classifier.pt"),
@@ -92,6 +96,7 @@ def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run
         f"model.weights={lab.folder / 'weights'}",
         "references=false",
         "gates.max_slowdown=0.5",
+        "check_ways=false",
     ]
     assert (
         lab.harness("compare", "--repo", repo.path, "main", "slow", *small_run, *third, *options)
@@ -103,6 +108,23 @@ def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run
     assert "slower on the geometric mean" in slowed["gate_failures"][0]
     assert changed["gate_failures"][0] == "predictions differ on 3 of 3 splits"
     assert 0 < changed["differences"][0]["max_abs"] < 1e-2
+
+
+def test_a_branch_that_spoils_a_way_that_is_not_timed_fails(lab, small_run):
+    repo = Repository(lab.folder / "repo", Path(sdm.__file__).parent)
+    thin = 'MODEL_KWARGS["small"].update(num_embedding_layers=1, num_icl_layers=2)\n'
+    source = (repo.path / MODEL_FILE).read_text() + thin
+    repo.commit({MODEL_FILE: source})
+    spoil = (
+        "_ = cache and cache.is_recording and cache['icl_block.layer0'].value.zero_(); return out"
+    )
+    repo.branch("zeroed", {MODEL_FILE: source + PATCH.format(spoil)})
+    options = ["model.weights=seeded", "references=false", "max_splits=1"]
+    assert lab.harness("compare", "--repo", repo.path, "main", "zeroed", *small_run, *options) == 1
+    assert lab.stdout.startswith(
+        "## FAILED: head: kv_cache predictions differ on 6 of 6 small tables\n"
+    )
+    assert "1 of 1 split identical; stateless, untimed, on 6 of 6 small tables" in lab.stdout
 
 
 def test_a_branch_that_the_adapter_does_not_fit(lab, small_run):
@@ -131,9 +153,9 @@ def test_weights_are_downloaded_or_missed_loudly(lab, monkeypatch):
         assert lab.harness("prefetch", "suite=demo", once) == 0
         assert "Weights: ready (seeded)" in lab.stdout
         for name in ("classifier", "regressor"):
-            path = f"/{hub.REPOSITORY}/resolve/{hub.REVISION}/small/{name}.pt"
+            path = f"/{REPOSITORY}/resolve/{REVISION}/small/{name}.pt"
             server.files[path] = name.encode()
             server.extra_headers[path] = {"ETag": f'"{name}"', "X-Repo-Commit": "b" * 40}
         assert lab.harness("prefetch", "suite=demo", "model.weights=pretrained") == 0
         assert "Weights: ready (pretrained)" in lab.stdout
-    assert hub.cached("small/regressor.pt").read_bytes() == b"regressor"
+    assert hub.cached(REPOSITORY, REVISION, "small/regressor.pt").read_bytes() == b"regressor"

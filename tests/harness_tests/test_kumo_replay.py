@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from graphcache.guarded import GuardedGraph
 from harness.assets.weights import Weights
 from harness.config import Model
-from harness.engines import graphs, packing
-from harness.upstream import kumo
+from harness.models.kumo.engine import KumoEngine
+from harness.models.sdm import graphs, packing
+from harness.upstream import sdm
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
 
 ROWS, TRAIN = 48, 36
@@ -27,7 +28,7 @@ class Bench:
         self.device = torch.device(device, 0) if device == "cuda" else torch.device(device)
         self.plain, self.wrapped = (
             {
-                task: kumo.build(task, Model(), Weights("seeded", 0), self.device)
+                task: KumoEngine.build(task, Model(), Weights("seeded", 0), self.device)
                 for task in ("classification", "regression")
             }
             for _ in range(2)
@@ -40,16 +41,17 @@ class Bench:
     def predict(self, variant, frame, task, seed=0):
         stype = "numerical" if task == "regression" else "categorical"
         tables = (
-            kumo.to_table(frame[:TRAIN], STYPES, self.device),
-            kumo.to_table(frame[:TRAIN], {"y": stype}, self.device),
-            kumo.to_table(frame[TRAIN:], STYPES, self.device),
+            sdm.to_table(frame[:TRAIN], STYPES, self.device),
+            sdm.to_table(frame[:TRAIN], {"y": stype}, self.device),
+            sdm.to_table(frame[TRAIN:], STYPES, self.device),
         )
         generator = torch.Generator(self.device).manual_seed(seed)
         on_gpu = self.device.type == "cuda"
         with torch.inference_mode(), torch.autocast(self.device.type, torch.float16, on_gpu):
-            return variant.predict(
+            out = variant.call(
                 task, *tables, num_estimators=4, estimator_batch_size=4, generator=generator
             )
+        return out.numerical, out.columns["numerical"]
 
     def check(self, frame, task="classification", seed=0):
         with pytest.MonkeyPatch.context() as patch:

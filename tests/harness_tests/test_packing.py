@@ -2,8 +2,8 @@ import pandas as pd
 import torch
 
 from graphcache.structure import Flattened
-from harness.engines.packing import pack, unpack
-from harness.upstream import kumo
+from harness.models.sdm.packing import pack, unpack
+from harness.upstream import sdm
 from tests.graphcache_tests.support import assert_same_bits
 
 # As one type, the large integers or the fractions would lose what tells them apart.
@@ -11,7 +11,7 @@ CATEGORIES = [[2**60, 2**60 + 1], [0.25, 0.5, 0.75], [False, True], [7], []]
 
 
 def wide_blocks(categories, columns=300):
-    return kumo.Blocks(
+    return sdm.Blocks(
         ("a", 'b", "c'),
         tuple(f"x{i}" for i in range(columns)),
         torch.ones(4, 2),
@@ -40,6 +40,6 @@ def test_categories_that_are_cut_elsewhere_make_another_layout():
 
 def test_narrow_tables_and_text_stay_as_they_are():
     frame = pd.DataFrame({f"x{i}": ["yes", "no"] for i in range(300)})
-    text = kumo.to_table(frame, dict.fromkeys(frame, "categorical"), torch.device("cpu"))
-    for blocks in (wide_blocks(CATEGORIES, columns=254), kumo.to_blocks(text)):
+    text = sdm.to_table(frame, dict.fromkeys(frame, "categorical"), torch.device("cpu"))
+    for blocks in (wide_blocks(CATEGORIES, columns=254), sdm.to_blocks(text)):
         assert pack(blocks) is blocks

@@ -89,6 +89,7 @@ def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run, rows):
     assert lab.harness("report", lab.out) == 0
     assert len(RunFolder(lab.out).load().splits()) == rows
     assert (lab.out / "splits.csv").read_text() == (committed / "splits.csv").read_text()
+    assert "Timed as stateless: fit time is only the upload" in lab.stdout
     for name, comparison in lab.summary(committed)["comparisons"].items():
         rebuilt = lab.summary()["comparisons"][name]
         assert rebuilt["identical"] == comparison["identical"]

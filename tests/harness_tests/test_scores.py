@@ -29,7 +29,10 @@ def test_the_published_elo_is_reproduced(published, monkeypatch):
 def test_the_published_time_per_thousand_rows_is_reproduced(published):
     results, expected = published
     test_rows = pd.Series({entry.name: entry.rows / 3 for entry in catalog()})
-    ours = {m: speed.median_infer_s_per_1k(own, test_rows) for m, own in results.groupby("method")}
+    ours = {
+        m: speed.median_s_per_1k(own, "time_infer_s", test_rows)
+        for m, own in results.groupby("method")
+    }
     assert ours == pytest.approx(expected["median_time_infer_s_per_1K"].to_dict(), rel=0.002)
 
 
@@ -50,7 +53,10 @@ def test_a_rounding_error_does_not_part_two_variants(published):
 
 def test_time_is_a_mean_over_splits_then_a_median_over_datasets():
     splits = pd.DataFrame({"dataset": [*"aaabc"], "time_infer_s": [7, 1, 1, 1, 100]})
-    assert speed.median_infer_s_per_1k(splits, pd.Series({"a": 500, "b": 1000, "c": 1000})) == 6
+    assert (
+        speed.median_s_per_1k(splits, "time_infer_s", pd.Series({"a": 500, "b": 1000, "c": 1000}))
+        == 6
+    )
 
 
 def eager(count):
@@ -67,8 +73,8 @@ def test_a_capture_is_no_noise_and_the_interval_still_holds():
         ).described(0.02)
         for _ in range(500)
     ]
-    assert {d["verdict"] for d in described} == {"faster"}
-    assert np.mean([d["low"] < before.sum() / after.sum() < d["high"] for d in described]) > 0.95
+    assert {d.verdict for d in described} == {"faster"}
+    assert np.mean([d.low < before.sum() / after.sum() < d.high for d in described]) > 0.95
 
 
 @pytest.mark.parametrize(
@@ -83,7 +89,7 @@ def test_a_capture_is_no_noise_and_the_interval_still_holds():
 def test_the_steady_gap_measured_between_two_equal_processes_is_no_change(gap, verdict):
     times = np.random.default_rng(0).lognormal(0, 0.015, (2, 30))
     estimate = speed.speedup(gap * times[0], times[1], eager(30))
-    assert estimate.described(Gates().noise_margin)["verdict"] == verdict
+    assert estimate.described(Gates().noise_margin).verdict == verdict
 
 
 @pytest.mark.parametrize("splits", [9, 30])
@@ -98,7 +104,7 @@ def test_intervals_hold_the_true_speedup_95_times_in_100(splits):
 
     for draw in (measure, lambda: speed.geometric_mean([measure() for _ in range(4)])):
         described = [draw().described(0) for _ in range(1000)]
-        assert 0.925 < np.mean([d["low"] < 1.5 < d["high"] for d in described]) < 0.975
+        assert 0.925 < np.mean([d.low < 1.5 < d.high for d in described]) < 0.975
 
 
 @pytest.mark.parametrize(
@@ -113,25 +119,28 @@ def test_intervals_hold_the_true_speedup_95_times_in_100(splits):
 )
 def test_verdicts(candidate, verdict):
     estimate = speed.speedup(np.ones(len(candidate)), np.array(candidate), eager(len(candidate)))
-    assert estimate.described(0.02)["verdict"] == verdict
+    assert estimate.described(0.02).verdict == verdict
 
 
 def test_phases():
     events = ["eager", "capture", "replay", "replay", "replay", "replay"]
     found = speed.phases(np.full(6, 4.0), np.array([5, 8, 2, 2, 2, 2.0]), events)
-    assert found == {"first_call": 0.8, "steady_state": 2, "captured": True, "break_even_split": 5}
-    assert (
-        speed.phases(np.ones(6), np.array([1, 9, 1, 1, 1, 1.0]), events)["break_even_split"] is None
-    )
+    assert vars(found) == {
+        "first_call": 0.8,
+        "steady_state": 2,
+        "captured": True,
+        "break_even_split": 5,
+    }
+    assert speed.phases(np.ones(6), np.array([1, 9, 1, 1, 1, 1.0]), events).break_even_split is None
 
 
 def test_identity_is_about_bits():
     zeros = np.zeros(4, np.float32)
     assert identity.difference(zeros, zeros.copy()) is None
-    assert identity.difference(zeros, -zeros) == {"values": 4, "of": 4, "max_abs": 0}
-    assert "type" in identity.difference(zeros, zeros.astype(float))["note"]
-    assert "shape" in identity.difference(zeros, zeros[:2])["note"]
-    assert "NaN" in identity.difference(zeros * np.nan, zeros * np.nan)["note"]
+    assert identity.difference(zeros, -zeros) == identity.Difference(values=4, of=4, max_abs=0)
+    assert "type" in identity.difference(zeros, zeros.astype(float)).note
+    assert "shape" in identity.difference(zeros, zeros[:2]).note
+    assert "NaN" in identity.difference(zeros * np.nan, zeros * np.nan).note
 
 
 def test_the_runners_overhead_is_given_only_if_every_split_recorded_it(tmp_path):
@@ -139,11 +148,11 @@ def test_the_runners_overhead_is_given_only_if_every_split_recorded_it(tmp_path)
     for result in run.results.values():
         result.wall_s, result.startup_s = 4.0, 1.0
         for row in result.rows:
-            row |= {"time_train_s": 0.125, "time_infer_s": 0.375}
+            row.time_train_s, row.time_infer_s = 0.125, 0.375
     for name, expected in (("a", None), ("b", 1.5)):
         for row in run.results[name].rows:
-            row["time_runner_s"] = 0.625
-        assert summarise(run)["time"] == {
+            row.time_runner_s = 0.625
+        assert vars(summarise(run).time) == {
             "total_s": 10,
             "startup_s": 2,
             "fit_and_predict_s": 6,

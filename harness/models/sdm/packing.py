@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness.upstream.kumo import Blocks
+from harness.upstream.sdm import Blocks
 
 # Up to here, a cache's walk over each column's name and categories takes a few milliseconds.
 _MAX_LOOSE_COLUMNS = 256

@@ -8,7 +8,7 @@ from autogluon.tabular.models import LinearModel, RFModel, XTModel
 
 from harness.dataset import Dataset
 from harness.engines.protocol import Setup
-from harness.store.records import REFERENCE_ANCHOR
+from harness.store.records import PoolKind
 from harness.upstream.outer_protocol import Experiment, Task
 
 # Bounded trees keep the largest tables to seconds a split.
@@ -33,7 +33,7 @@ class ReferenceEngine:
         if min(split.n_train for split in dataset.splits) > _MAX_ROWS_PER_TREE:
             forest["max_samples"] = _MAX_ROWS_PER_TREE
         self._experiments = {
-            REFERENCE_ANCHOR: Experiment(RFModel, forest, self._cpus, 0),
+            PoolKind.REFERENCES.anchor: Experiment(RFModel, forest, self._cpus, 0),
             "Extra trees": Experiment(XTModel, forest, self._cpus, 0),
             "Linear model": Experiment(LinearModel, {}, self._cpus, 0),
         }

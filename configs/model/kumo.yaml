@@ -1,0 +1,2 @@
+# NVIDIA's KumoTabular: model.size is small, medium or large.
+name: kumo

@@ -1,0 +1,2 @@
+# TabICLv2, as structured-data-models implements it.
+name: tabiclv2

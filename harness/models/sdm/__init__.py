@@ -1,0 +1,1 @@
+"""What the models of structured-data-models share. Only workers and `accelerate` import it."""

@@ -1,0 +1,193 @@
+"""Runs one variant of a model of structured-data-models, split by split."""
+
+import contextlib
+import gc
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.assets.weights import Weights
+from harness.config import GraphMode, Inference, Model
+from harness.dataset import TARGET, Dataset
+from harness.engines.protocol import Setup
+from harness.errors import InputError, first_line
+from harness.models.sdm import samples
+from harness.models.sdm.adapter import Adapter
+from harness.models.sdm.graphs import Graphs
+from harness.models.sdm.predictor import Predictor
+from harness.models.settings import precision_of
+from harness.store.schema import to_json
+from harness.upstream import sdm
+from harness.upstream.outer_protocol import Experiment, Task
+
+# Rows and calls. Repeats reach a capture and a replay; larger tables load other kernels.
+_WARM_UP = {"cuda": ((211, 5), (3001, 1), (13001, 1)), "cpu": ((31, 1),)}
+_CHECK_ROWS, _CHECK_QUERIES = 31, 7
+_CALLS_TO_A_REPLAY = 4
+_MISFITS = (TypeError, AttributeError, LookupError, ImportError, NameError, NotImplementedError)
+
+
+class SdmEngine:
+    @staticmethod
+    def build(task: str, settings: Model, weights: Weights, device: torch.device) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def batch_size(
+        model: Any, context: Any, target: Any, estimators: int, memory: int
+    ) -> int | str:
+        """How many estimators run at once in `memory` bytes."""
+        raise NotImplementedError
+
+    def __init__(self, setup: Setup, device: str) -> None:
+        assert setup.weights is not None
+        self._cache, self._settings = setup.cache, setup.model
+        self._on_gpu = device == "cuda"
+        if self._on_gpu and not torch.cuda.is_available():
+            raise OSError(f"torch {torch.__version__} cannot use this GPU; gpus=[] runs on the CPU")
+        _check_attention(setup.model, self._on_gpu)
+        self._device = torch.device("cuda", 0) if self._on_gpu else torch.device("cpu")
+        self._replays = self._on_gpu and setup.graph != GraphMode.NONE
+        with _refusing("the adapter does not fit its API", "Adapt harness/upstream/sdm.py."):
+            self._models = {
+                task: self.build(task, setup.model, setup.weights, self._device)
+                for task in setup.weights.tasks
+            }
+            self._graphs = Graphs(setup.graph, self._models)
+            self._predictor = Predictor(setup.model, self._device, self._graphs, self.batch_size)
+            self._check_way()
+            options = {"predictor": self._predictor}
+            self._experiment = Experiment(
+                Adapter, options, torch.get_num_threads(), int(self._on_gpu)
+            )
+            self._warm_up()
+        # Otherwise a full collection of the imports' objects lands in some timed split.
+        gc.collect()
+        gc.freeze()
+
+    def describe(self) -> dict[str, Any]:
+        described: dict[str, Any] = {
+            "device": "CPU",
+            "torch": str(torch.__version__),
+            "weights_sha256": {t: sdm.weights_sha256(model) for t, model in self._models.items()},
+            "checks_ways": True,
+        }
+        if self._on_gpu:
+            card = torch.cuda.get_device_properties(self._device)
+            described |= {"device": card.name, "device_bytes": card.total_memory}
+        return described
+
+    def open(self, dataset: Dataset) -> None:
+        table, rows = dataset.load(self._cache)
+        self._task: Task | None = Task(table, dataset.problem_type, rows)
+        self._sizes = [(split.n_train, split.n_test) for split in dataset.splits]
+
+    def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
+        assert self._task is not None
+        size = self._sizes[position]
+        self._graphs.expect(self._sizes[position:].count(size), size)
+        started = time.perf_counter()
+        measured, predictions = self._experiment.run(self._task, position)
+        measured["time_runner_s"] = time.perf_counter() - started
+        measured["estimator_batch_size"] = self._predictor.batch_size
+        measured["graph_event"] = self._graphs.latest_event()
+        measured["graph_bytes"] = self._graphs.held_bytes()
+        for model in self._models.values():
+            model.clear()  # Or the next fit would pay for freeing this one's key/value cache.
+        if self._on_gpu:
+            # The runner resets the peak before the fit, so this covers the fit and the prediction.
+            measured["peak_memory_bytes"] = torch.cuda.max_memory_allocated()
+            _free_cached_memory()  # The next variant's turn gets the whole card.
+            measured["idle_memory_bytes"] = torch.cuda.memory_reserved()
+        return measured, predictions
+
+    def close(self) -> dict[str, Any]:
+        layouts = to_json(self._graphs.decisions())
+        graphs = {"layouts": layouts, "held_bytes": self._graphs.held_bytes()}
+        self._graphs.clear()
+        self._task = None
+        gc.collect()
+        if self._on_gpu:
+            _free_cached_memory()
+        return graphs
+
+    def check_ways(self) -> list[dict[str, Any]]:
+        checks = []
+        for way in (way for way in Inference if way != self._settings.inference):
+            for name, (classes, untidy) in samples.CHECKED.items():
+                if ("regression" if classes is None else "classification") not in self._models:
+                    continue
+                check: dict[str, Any] = {"inference": way, "table": name}
+                try:
+                    for calls_left in range(_CALLS_TO_A_REPLAY if self._replays else 1, 0, -1):
+                        self._graphs.expect(100 * calls_left, name)
+                        check["predictions"] = self._sample(way, classes, untidy).ravel().tolist()
+                except Exception as error:
+                    check |= {"predictions": None, "error": first_line(error)}
+                checks.append(check)
+                self._graphs.clear()
+        self.close()
+        return checks
+
+    def _sample(self, way: str, classes: int | None, untidy: bool = True) -> np.ndarray:
+        features = samples.sample_table(_CHECK_ROWS, classes, untidy)
+        target, query = features.pop(TARGET), features[:_CHECK_QUERIES]
+        context = features[_CHECK_QUERIES:], target[_CHECK_QUERIES:]
+        return self._predictor.fit(*context, classes, way)(query)
+
+    def _check_way(self) -> None:
+        """`fitted_recipe` stands in for the model's own call, so it must give that call's bits."""
+        way, mend = self._settings.inference, "Give model.inference=stateless."
+        if way == Inference.STATELESS:
+            return
+        for task in self._models:
+            classes = None if task == "regression" else 2
+            stateless = self._sample(Inference.STATELESS, classes)
+            with _refusing(f"model.inference={way} does not fit its API", mend):
+                predicted = self._sample(way, classes)
+            if way == Inference.FITTED_RECIPE and predicted.tobytes() != stateless.tobytes():
+                raise InputError(
+                    f"model.inference={way} gives other bits than its own call. {mend}"
+                )
+        self.close()
+
+    def _warm_up(self) -> None:
+        """The same calls for every variant."""
+        for task in self._models:
+            for rows, calls in _WARM_UP[self._device.type]:
+                split = np.arange(rows // 3, rows), np.arange(rows // 3)
+                table = samples.sample_table(rows, None if task == "regression" else 2)
+                self._task = Task(table, task, [split])
+                self._sizes = [(len(split[0]), len(split[1]))] * 30
+                for _ in range(calls):
+                    self.run_split(0)
+                self.close()
+
+
+@contextlib.contextmanager
+def _refusing(what: str, mend: str) -> Iterator[None]:
+    try:
+        yield
+    except _MISFITS as error:
+        raise InputError(f"{what} ({first_line(error)}). {mend}") from error
+
+
+def _check_attention(settings: Model, on_gpu: bool) -> None:
+    """torch would quietly take another kernel, and the report would name the wrong one."""
+    if settings.attention == "cudnn" and not on_gpu:
+        raise InputError("model.attention=cudnn needs a GPU. Give model.attention=auto.")
+    if settings.attention != "auto" and on_gpu and precision_of(settings, on_gpu) == "fp32":
+        raise InputError(
+            f"model.attention={settings.attention} needs model.precision=fp16 or bf16."
+        )
+
+
+def _free_cached_memory() -> None:
+    # After a capture, cuBLAS takes a new workspace out of a large cached block, and holds it all.
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    square = torch.ones(16, 16, device="cuda", dtype=torch.half)
+    torch.addmm(square[0], square @ square, square).cpu()  # No timed call pays for the new one.

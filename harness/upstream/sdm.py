@@ -1,0 +1,219 @@
+"""structured-data-models. Only a worker imports this, with its variant's copy first on the path.
+
+Private names:
+- `infer_stypes(_low_cardinality=)`, as TabArena's own adapter passes it.
+- `sdm.processing.execution.RecipeExecution` and `model._forward_members`, with which NVIDIA's
+  benchmark adapter splits the model's call into a fit and a prediction.
+- `sdm.processing.numerical.power._optimize_lambdas`, half of the recipe's kernel launches.
+"""
+
+import contextlib
+import hashlib
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import sdm
+import sdm.models
+import torch
+from torch import Tensor
+
+from harness.errors import InputError
+
+if TYPE_CHECKING:
+    from harness.assets.weights import Weights
+
+_SEEDED_STD = 0.02
+
+
+class Blocks(NamedTuple):
+    """A table as plain tensors, which is what a graph cache can take as inputs."""
+
+    numerical_names: tuple[str, ...]
+    categorical_names: tuple[str, ...]
+    numerical: Tensor
+    codes: Tensor
+    categories: tuple[Tensor, ...]
+
+
+class FittedRecipe(NamedTuple):
+    execution: Any
+    contexts: tuple[Any, ...]
+    """Each estimator's transformed training rows."""
+
+
+def build(name: str, task: str, weights: "Weights", device: torch.device, **options: Any) -> Any:
+    model_class = getattr(sdm.models, name)
+    if weights.kind == "seeded":
+        torch.manual_seed(weights.seed or 0)
+        model = model_class(task=task, pretrained=False, **options)
+        _fill_zeros(model)
+    elif weights.files:
+        with _checkpoint_from(weights.files[task]):
+            model = model_class(task=task, device=device, **options)
+    else:
+        model = model_class(task=task, device=device, **options)
+    if "estimator_batch_size" not in inspect.signature(model.forward).parameters:
+        # It would vanish into **kwargs, and the estimators would silently run one by one.
+        raise TypeError(f"{name}.forward takes no estimator_batch_size")
+    return model.to(device).eval()
+
+
+def _fill_zeros(model: Any) -> None:
+    """Untrained, a third of the tensors are zero, and every row gets the same prediction."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if not parameter.any():
+                parameter.normal_(std=_SEEDED_STD)
+
+
+@contextlib.contextmanager
+def _checkpoint_from(path: Path) -> Iterator[None]:
+    """Answers the source's requests to the hub with this file, whichever revision it asks for."""
+    import huggingface_hub
+
+    real, asked = huggingface_hub.hf_hub_download, []
+
+    def handed(*args: Any, **kwargs: Any) -> str:
+        asked.append(path)
+        return str(path)
+
+    own = [module for name, module in sys.modules.items() if name.partition(".")[0] == "sdm"]
+    holders: list[Any] = [
+        m for m in (huggingface_hub, *own) if getattr(m, "hf_hub_download", None) is real
+    ]
+    for holder in holders:
+        holder.hf_hub_download = handed
+    try:
+        yield
+    except Exception as error:
+        if not asked:
+            raise
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{path} is no checkpoint of this model and size: {cause}. "
+            "Check model.weights, model.size and model.revision."
+        ) from error
+    finally:
+        for holder in holders:
+            holder.hf_hub_download = real
+    if not asked:
+        raise InputError(
+            "it does not load its checkpoint with hf_hub_download, so it cannot be handed the "
+            "run's weights. Give model.weights=seeded, or adapt harness/upstream/sdm.py."
+        )
+
+
+def weights_sha256(model: torch.nn.Module) -> str:
+    """Of the values alone, so that a branch may rename or reorder its parameters."""
+    arrays = (p.detach().float().cpu().contiguous().numpy() for p in model.parameters())
+    digests = sorted(hashlib.sha256(array.tobytes()).digest() for array in arrays)
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def network(model: Any, task: str) -> torch.nn.Module:
+    return model.models[task]
+
+
+def wrap_power_search(wrap: Callable[[Any], Any]) -> Any:
+    """Replaces the power transform's search. None for a source that has it elsewhere."""
+    try:
+        power: Any = importlib.import_module("sdm.processing.numerical.power")
+        power._optimize_lambdas = wrap(power._optimize_lambdas)
+    except (ImportError, AttributeError):
+        return None
+    return power._optimize_lambdas
+
+
+def infer_stypes(features: pd.DataFrame) -> dict[str, Any]:
+    return sdm.infer_stypes(features, _low_cardinality="infer")
+
+
+def to_table(frame: pd.DataFrame, stypes: dict[str, Any], device: torch.device) -> Any:
+    return sdm.TableTensor.from_pandas(frame, stypes, device=device)
+
+
+def target_table(target: pd.Series, task: str, device: torch.device) -> Any:
+    stype = sdm.Stype.numerical if task == "regression" else sdm.Stype.categorical
+    return to_table(target.to_frame("target"), {"target": stype}, device)
+
+
+def kumo_batch_size(
+    model: Any, context: Any, target: Any, estimators: int, memory: int
+) -> int | str:
+    try:
+        from sdm.models.kumo.tabular.batching import estimate_fit_batch_size
+    except ImportError:
+        parameter = inspect.signature(model.forward).parameters["estimator_batch_size"]
+        if "auto" in f"{parameter.annotation} {parameter.default}":
+            return "auto"
+        raise InputError("it cannot size its batches. Set model.estimator_batch_size=8.") from None
+    return estimate_fit_batch_size(
+        model, context, target, memory_budget=memory, num_estimators=estimators
+    )
+
+
+def fit_recipe(
+    model: Any, context: Any, target: Any, num_estimators: int, generator: torch.Generator
+) -> FittedRecipe:
+    """The part of the model's call that does not depend on the query or on the network."""
+    from sdm.processing.execution import RecipeExecution
+
+    execution = RecipeExecution(model.default_recipe())
+    with torch.autocast(context.device.type, enabled=False):
+        contexts = execution.fit_transform(
+            x=context,
+            y=target,
+            related_tables=None,
+            num_members=num_estimators,
+            generator=generator,
+        )
+    return FittedRecipe(execution, contexts)
+
+
+def predict_fitted(model: Any, fitted: FittedRecipe, query: Any, **options: Any) -> Any:
+    """The rest of the model's call. The generator goes on from where the fit left it."""
+    execution, contexts = fitted
+    with torch.autocast(query.device.type, enabled=False):
+        queries = execution.transform(x=query, related_tables=None)
+    outputs = model._forward_members(contexts=contexts, queries=queries, **options)
+    with torch.autocast(query.device.type, enabled=False):
+        if contexts[0].y.numerical.size(-1):
+            outputs = list(execution.inverse_transform_target(outputs))
+        return execution.transform_output(outputs)
+
+
+def to_host(out: Any, num_classes: int | None) -> np.ndarray:
+    """Probabilities in the order of the classes, or without classes the quantiles' mean."""
+    if num_classes is None:
+        return out.numerical.float().mean(dim=-1).cpu().numpy()
+    array = out.numerical.float().cpu().numpy()
+    ordered = np.zeros((len(array), num_classes), array.dtype)
+    ordered[:, [int(name) for name in out.columns[sdm.Stype.numerical]]] = array
+    return ordered
+
+
+def to_blocks(table: Any) -> Blocks:
+    return Blocks(
+        table.columns[sdm.Stype.numerical],
+        table.columns[sdm.Stype.categorical],
+        table.numerical,
+        table.categorical.code,
+        table.categorical.categories,
+    )
+
+
+def from_blocks(blocks: Blocks) -> Any:
+    return sdm.TableTensor(
+        columns={
+            sdm.Stype.numerical: blocks.numerical_names,
+            sdm.Stype.categorical: blocks.categorical_names,
+        },
+        numerical=blocks.numerical,
+        categorical=sdm.CategoricalTensor(blocks.codes, blocks.categories),
+    )

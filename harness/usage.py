@@ -1,0 +1,103 @@
+"""The command line's grammar, and its `--help`."""
+
+import argparse
+import importlib.metadata
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import keys
+
+WORKING_TREE = "WORKTREE"
+_EXAMPLES = """examples:
+  harness benchmark
+  harness compare --repo ../structured-data-models main my-branch gates.max_slowdown=0.05
+  harness run suite=demo model=tabiclv2 model.inference=kv_cache
+  harness run +variants.bf16.model.precision=bf16 'candidates=[bf16]'
+  harness run --multirun model.num_estimators=2,4,8 'candidates=[]'
+  harness run --cfg job --config-dir my-configs experiment=mine
+
+Exit status: 0 done and every gate holds, 1 a gate failed, 2 bad input, 3 incomplete."""
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse ends a list of positionals at the first option, and Hydra's users mix the two.
+    if rest and (any(word.startswith("-") for word in rest) or "overrides" not in arguments):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides += rest
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
+    manual, as_written = _manual(), argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="harness",
+        description="Is a change to a tabular model faster, and are its predictions the same?",
+        epilog=manual,
+        formatter_class=as_written,
+    )
+    parser.add_argument("--version", action="version", version=f"harness {_version()}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(
+        name: str, purpose: str, *refs: str, config: bool = False
+    ) -> argparse.ArgumentParser:
+        epilog = manual if config else None
+        made = commands.add_parser(
+            name, help=purpose, description=purpose, epilog=epilog, formatter_class=as_written
+        )
+        if refs:
+            made.add_argument("--repo", required=True, metavar="PATH_OR_URL")
+        for ref in refs:
+            made.add_argument(
+                ref, help=f"a branch, tag, commit, refs/pull/N/head or {WORKING_TREE}"
+            )
+        if config:
+            _add_hydra_options(made)
+        return made
+
+    command("run", "time variants on a suite, or resume a run", config=True)
+    command("benchmark", "run, on the demo suite if there is no GPU", config=True)
+    command("compare", "time two refs of structured-data-models", "base", "head", config=True)
+    command("prefetch", "download and build what a run with these overrides needs", config=True)
+    references = command("references", "fit the Elo pool of a run made with references=false")
+    references.add_argument("run", type=Path)
+    references.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    command("report", "rebuild a run's reports from its folder").add_argument("run", type=Path)
+    diff = command("diff", "compare two finished runs")
+    diff.add_argument("runs", type=Path, nargs=2, metavar="RUN")
+    diff.add_argument("--out", type=Path, help="a new folder for full reports")
+    merge = command("merge", "join run folders of one experiment")
+    merge.add_argument("runs", type=Path, nargs="+", metavar="RUN")
+    merge.add_argument("--out", type=Path, required=True, help="a new folder")
+    return parser
+
+
+def _add_hydra_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    sweep = "sweep over KEY=A,B: model keys make variants of one run, others make runs"
+    parser.add_argument("-m", "--multirun", action="store_true", help=sweep)
+    parser.add_argument("-c", "--cfg", choices=["job"], help="print the config, and run nothing")
+    parser.add_argument("--resolve", action="store_true", help="as --cfg always does")
+    more = "a folder with further config groups"
+    parser.add_argument("-cd", "--config-dir", type=Path, action="append", default=[], help=more)
+
+
+def _manual() -> str:
+    groups = [f"  {name}={'|'.join(options)}" for name, options in keys.groups().items()]
+    described = [
+        textwrap.fill(f"  {key:<30} {words.replace('`', '')}", 100, subsequent_indent=" " * 33)
+        for key, words in keys.described().items()
+    ]
+    heading = "keys (--cfg job prints their values):"
+    return "\n".join(["config groups:", *groups, "", heading, *described, "", _EXAMPLES])
+
+
+def _version() -> str:
+    try:
+        return importlib.metadata.version("tabarena-harness")
+    except importlib.metadata.PackageNotFoundError:
+        return "(a checkout that is not installed)"

@@ -10,18 +10,18 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from graphcache.backend import Backend
-from graphcache.call import Call
-from graphcache.cuda import CudaBackend
+from graphcache.backends.base import Backend
+from graphcache.backends.cuda import CudaBackend
+from graphcache.context import Scope, current
 from graphcache.errors import Declined
-from graphcache.history import LayoutStats
-from graphcache.nesting import Enclosure, current
+from graphcache.key import Call
 from graphcache.policy import Payback, Trial
-from graphcache.server import Server
-from graphcache.weights import Weights
+from graphcache.runtime.dispatcher import Dispatcher
+from graphcache.runtime.weights import Weights
+from graphcache.stats import LayoutStats
 
 _MAX_GROUPS = 256
-_RUNTIME_STATE = ("_server", "_lock", "_calls_left", "_group", "_calls_seen", "bypassed")
+_RUNTIME_STATE = ("_dispatcher", "_lock", "_calls_left", "_group", "_calls_seen", "bypassed")
 
 
 class GraphCache:
@@ -82,8 +82,8 @@ class GraphCache:
             if self._function is not None:
                 return self._function(*args, **kwargs)
             return type(self._module).forward(self._module, *args, **kwargs)  # type: ignore[union-attr,arg-type]
-        if current.recorder is not None:
-            return current.recorder.opaque_step(self, args, kwargs, apart=True)
+        if current.tracer is not None:
+            return current.tracer.opaque_step(self, args, kwargs, apart=True)
         # A graph has one set of buffers, so a second thread or a recursive call runs eagerly.
         if not self._lock.acquire(blocking=False):
             self.bypassed["the cache is serving another call"] += 1
@@ -108,22 +108,24 @@ class GraphCache:
     def stats(self) -> list[LayoutStats]:
         """A copy of each layout's record, least recently called first. It changes no graph."""
         with self._lock:
-            if self._server is None:
+            if self._dispatcher is None:
                 return []
-            self._server.book.read_timings()
-            return [copy.deepcopy(entry.stats) for entry in self._server.book.entries.values()]
+            self._dispatcher.entries.read_timings()
+            return [
+                copy.deepcopy(entry.stats) for entry in self._dispatcher.entries.entries.values()
+            ]
 
     @property
     def held_bytes(self) -> int:
         """The device memory that this cache's graphs hold now."""
-        entries = list(self._server.book.entries.values()) if self._server else []
+        entries = list(self._dispatcher.entries.entries.values()) if self._dispatcher else []
         return sum(entry.graph.nbytes for entry in entries if entry.graph is not None)
 
     def clear(self) -> None:
         """Frees every graph, and forgets every measurement and hint."""
         with self._lock:
-            if self._server is not None:
-                self._server.book.release_graphs("cleared")
+            if self._dispatcher is not None:
+                self._dispatcher.entries.release_graphs("cleared")
             self._forget()
 
     def remove(self) -> None:
@@ -147,7 +149,7 @@ class GraphCache:
         self._forget()
 
     def _forget(self) -> None:
-        self._server: Server | None = None
+        self._dispatcher: Dispatcher | None = None
         self._calls_left = 0
         self._group = None
         self._calls_seen: Counter[Hashable] = Counter()
@@ -155,8 +157,8 @@ class GraphCache:
         """How many calls passed straight through, by reason."""
 
     def _serve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._server is None:
-            self._server = Server(
+        if self._dispatcher is None:
+            self._dispatcher = Dispatcher(
                 self.__wrapped__,
                 Weights(self._modules, self._module),
                 self._policy,
@@ -164,32 +166,30 @@ class GraphCache:
                 self._guarded,
                 self._max_memory_share,
             )
-        outer, refusal = current.enclosure, None
+        outer, refusal = current.scope, None
         try:
             call = Call(args, kwargs, self._backend, self._guarded)
             stopwatch = self._backend.stopwatch(call.device) if outer is not None else None
-            self._server.begin(call)
+            self._dispatcher.begin(call)
         except Declined as declined:
             refusal = str(declined)
         if refusal is not None:
             self.bypassed[refusal] += 1
             return self.__wrapped__(*args, **kwargs)
-        current.enclosure = enclosure = self._enclosure(outer)
+        current.scope = scope = self._scope(outer)
         try:
-            return self._server.serve(call, enclosure)
+            return self._dispatcher.serve(call, scope)
         finally:
-            current.enclosure = outer
+            current.scope = outer
             if outer is not None and stopwatch is not None:
                 stopwatch.stop()
                 outer.pieces.append(stopwatch)
-                outer.captured |= enclosure.captured
+                outer.captured |= scope.captured
 
-    def _enclosure(self, outer: Enclosure | None) -> Enclosure:
+    def _scope(self, outer: Scope | None) -> Scope:
         if not self._calls_left:
-            return (
-                Enclosure(outer.calls_left, outer.calls_seen, outer.hold) if outer else Enclosure()
-            )
+            return Scope(outer.calls_left, outer.calls_seen, outer.hold) if outer else Scope()
         self._calls_left -= 1
         self._calls_seen[self._group] += 1
         seen = self._calls_seen[self._group] - 1
-        return Enclosure(self._calls_left, seen, outer.hold if outer else None)
+        return Scope(self._calls_left, seen, outer.hold if outer else None)

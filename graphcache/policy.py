@@ -1,9 +1,12 @@
 """When to capture and what to keep: pure functions of times and bytes."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from graphcache.history import LayoutStats, Ledger, Outlook, State, Timing
+from graphcache.stats import CacheStats, Forecast, LayoutStats, State, Timing
+
+# The names under which released policies know these types.
+Ledger, Outlook = CacheStats, Forecast
 
 TIMED_CALLS = 2
 # Two layouts that differ by one row differ in time by noise alone.
@@ -24,11 +27,27 @@ class Decision(NamedTuple):
     reason: str
 
 
+class Policy(Protocol):
+    """What a cache asks. A policy reads its arguments and changes none of them."""
+
+    def consider(self, layout: LayoutStats, ledger: CacheStats, outlook: Forecast) -> Decision:
+        """Before each call of a layout that is still watched."""
+
+    def judge(self, layout: LayoutStats, device_bytes: int) -> Decision:
+        """After a replay was timed, or a guard failed."""
+
+    def judge_recording(self, layout: LayoutStats, waited_ms: float) -> str | None:
+        """Why a finished recording should not be captured, if at all."""
+
+    def hold_pieces(self, timing: Timing | None) -> str | None:
+        """Why caches nested in a call that was timed so should not capture, if at all."""
+
+
 @dataclass(frozen=True)
 class Trial:
     """Captures after two timed calls, and keeps a graph that saves more than it takes."""
 
-    def consider(self, layout: LayoutStats, ledger: Ledger, outlook: Outlook) -> Decision:
+    def consider(self, layout: LayoutStats, ledger: CacheStats, outlook: Forecast) -> Decision:
         if layout.fastest is None or len(layout.eager_ms) < TIMED_CALLS:
             return Decision(State.WATCHING, "fewer than two timed calls")
         if layout.fastest.device_ms >= _SAME_TIME * ledger.dropped_eager_ms:
@@ -52,7 +71,7 @@ class Trial:
         return Decision(State.KEPT if len(layout.replay_ms) >= TIMED_CALLS else State.TRIAL, reason)
 
     def judge_recording(self, layout: LayoutStats, waited_ms: float) -> str | None:
-        """Why not to capture after all: host reads hide compute from an eager call's timing."""
+        """Host reads hide compute from an eager call's timing, and a recording shows it."""
         if (timing := layout.fastest) is None:
             return None
         mostly_waiting = waited_ms > (1 - _VERY_SLIGHT) * timing.device_ms
@@ -61,7 +80,6 @@ class Trial:
         return None
 
     def hold_pieces(self, timing: Timing | None) -> str | None:
-        """Why caches nested in a call that was timed so should not capture."""
         return None
 
 
@@ -74,7 +92,7 @@ class Payback(Trial):
     margin: float = 1.2
     """With a hint, how many times over the expected saving must cover the cost."""
 
-    def consider(self, layout: LayoutStats, ledger: Ledger, outlook: Outlook) -> Decision:
+    def consider(self, layout: LayoutStats, ledger: CacheStats, outlook: Forecast) -> Decision:
         timing = layout.fastest
         settled = len(layout.eager_ms) >= TIMED_CALLS
         # A first call pays for kernel selection, which falls mostly in its nested caches.
@@ -98,7 +116,7 @@ class Payback(Trial):
         return "the enclosing call is compute-bound" if is_compute_bound(timing, True) else None
 
     def _weigh(
-        self, layout: LayoutStats, timing: Timing, ledger: Ledger, outlook: Outlook
+        self, layout: LayoutStats, timing: Timing, ledger: CacheStats, outlook: Forecast
     ) -> Decision:
         cost = timing.own_ms * _measured_or(ledger.cost_ratio, _FIRST_COST_RATIO)
         if outlook.calls_left is None:

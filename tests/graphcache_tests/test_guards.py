@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphcache import State, opaque
-from graphcache.guarded import GuardedGraph
 from graphcache.host import HostBackend
+from graphcache.runtime.guarded_graph import GuardedGraph
 
 from .support import assert_same_bits, cached, captured, guarded, network
 

@@ -1,10 +1,10 @@
 import pytest
 
 from graphcache import LayoutStats, Payback, State, Trial
-from graphcache.history import Ledger, Outlook, Timing
+from graphcache.stats import CacheStats, Forecast, Timing
 
 DEVICE = 1000
-NO_HINT = Outlook(DEVICE, 100)
+NO_HINT = Forecast(DEVICE, 100)
 
 
 def layout(*eager_ms, host_ms=None, **fields):
@@ -15,12 +15,12 @@ def layout(*eager_ms, host_ms=None, **fields):
 
 
 def hint(left, seen):
-    return Outlook(DEVICE, 100, left, seen)
+    return Forecast(DEVICE, 100, left, seen)
 
 
 def test_trial_captures_after_two_timed_calls():
-    assert Trial().consider(layout(10), Ledger(), NO_HINT).state is State.WATCHING
-    assert Trial().consider(layout(10, 10), Ledger(), NO_HINT).state is State.TRIAL
+    assert Trial().consider(layout(10), CacheStats(), NO_HINT).state is State.WATCHING
+    assert Trial().consider(layout(10, 10), CacheStats(), NO_HINT).state is State.TRIAL
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_each_replay_must_save_more_of_the_fastest_call_than_it_takes(replay_ms,
     [(60, State.DECLINED), (50, State.DECLINED), (49.7, State.DECLINED), (48, State.TRIAL)],
 )
 def test_a_drop_rules_out_layouts_that_take_as_long(eager_ms, state):
-    ledger = Ledger(dropped_eager_ms=50)
+    ledger = CacheStats(dropped_eager_ms=50)
     assert Trial().consider(layout(eager_ms, 500), ledger, NO_HINT).state is state
 
 
@@ -61,26 +61,28 @@ def test_failing_guards_drop_a_graph_once_they_cost_more_than_it_saves():
 
 def test_payback_weighs_the_calls_to_come():
     stats = layout(100, guarded=True)
-    assert Payback().consider(stats, Ledger(), hint(4, 1)).state is State.TRIAL
-    assert Payback().consider(stats, Ledger(), hint(1, 1)).state is State.WATCHING
+    assert Payback().consider(stats, CacheStats(), hint(4, 1)).state is State.TRIAL
+    assert Payback().consider(stats, CacheStats(), hint(1, 1)).state is State.WATCHING
 
 
 def test_payback_expects_little_of_a_layout_that_seldom_repeats():
     assert (
-        Payback().consider(layout(100, guarded=True), Ledger(), hint(10, 15)).state
+        Payback().consider(layout(100, guarded=True), CacheStats(), hint(10, 15)).state
         is State.WATCHING
     )
 
 
 def test_payback_uses_measured_cost_and_saving():
     stats = layout(100, 100)
-    assert Payback().consider(stats, Ledger(), hint(4, 2)).state is State.TRIAL
-    assert Payback().consider(stats, Ledger(cost_ratio=5), hint(4, 2)).state is State.WATCHING
-    assert Payback().consider(stats, Ledger(saving_ratio=0.1), hint(4, 2)).state is State.WATCHING
+    assert Payback().consider(stats, CacheStats(), hint(4, 2)).state is State.TRIAL
+    assert Payback().consider(stats, CacheStats(cost_ratio=5), hint(4, 2)).state is State.WATCHING
+    assert (
+        Payback().consider(stats, CacheStats(saving_ratio=0.1), hint(4, 2)).state is State.WATCHING
+    )
 
 
 def test_without_a_hint_the_loss_is_bounded_even_if_no_graph_is_ever_used():
-    ledger, captures = Ledger(), 0
+    ledger, captures = CacheStats(), 0
     for _ in range(200):
         ledger.eager_ms += 300
         if Payback().consider(layout(100, 100), ledger, NO_HINT).state is State.TRIAL:
@@ -91,7 +93,7 @@ def test_without_a_hint_the_loss_is_bounded_even_if_no_graph_is_ever_used():
 
 
 def test_a_compute_bound_call_is_never_captured():
-    state, reason = Payback().consider(layout(900, 900, host_ms=40), Ledger(), hint(99, 2))
+    state, reason = Payback().consider(layout(900, 900, host_ms=40), CacheStats(), hint(99, 2))
     assert (state, "compute-bound" in reason) == (State.DECLINED, True)
 
 
@@ -99,7 +101,7 @@ def test_a_compute_bound_piece_holds_back_the_whole_call_and_the_other_pieces():
     timing = Timing(1200, 1200, pieces_ms=1100, pieces_backlog_ms=1000)
     stats = layout(guarded=True)
     stats.add_eager(timing)
-    assert "compute-bound" in Payback().consider(stats, Ledger(), hint(8, 1)).reason
+    assert "compute-bound" in Payback().consider(stats, CacheStats(), hint(8, 1)).reason
     assert "compute-bound" in Payback().hold_pieces(timing)
     assert Payback().hold_pieces(Timing(200, 200, pieces_ms=70, pieces_backlog_ms=5)) is None
 
@@ -107,7 +109,7 @@ def test_a_compute_bound_piece_holds_back_the_whole_call_and_the_other_pieces():
 def test_a_first_call_spent_almost_wholly_in_pieces_is_timed_again():
     stats = layout(guarded=True)
     stats.add_eager(Timing(1700, 1700, pieces_ms=1550))
-    assert Payback().consider(stats, Ledger(), hint(8, 1)) == (
+    assert Payback().consider(stats, CacheStats(), hint(8, 1)) == (
         State.WATCHING,
         "may be compute-bound",
     )
@@ -115,7 +117,7 @@ def test_a_first_call_spent_almost_wholly_in_pieces_is_timed_again():
 
 def test_a_call_too_large_for_the_memory_bound_is_never_captured():
     stats = layout(100, 100, eager_bytes=101)
-    assert Payback().consider(stats, Ledger(), hint(99, 2)).state is State.DECLINED
+    assert Payback().consider(stats, CacheStats(), hint(99, 2)).state is State.DECLINED
 
 
 def test_a_recording_that_mostly_waits_is_not_captured():
@@ -130,5 +132,5 @@ def test_a_recording_that_is_paid_for_is_used_unless_it_would_save_next_to_nothi
     timing = Timing(204 + own_ms, 204 + own_ms, pieces_ms=204, pieces_backlog_ms=103)
     stats = layout(guarded=True)
     stats.add_eager(timing)
-    assert "compute-bound" in Payback().consider(stats, Ledger(), hint(4, 1)).reason
+    assert "compute-bound" in Payback().consider(stats, CacheStats(), hint(4, 1)).reason
     assert (Payback().judge_recording(stats, waited_ms=100) is None) == captured

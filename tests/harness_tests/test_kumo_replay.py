@@ -11,7 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphcache.guarded import GuardedGraph
+from graphcache.runtime.guarded_graph import GuardedGraph
 from harness.assets.weights import Weights
 from harness.config import Model
 from harness.models.kumo.engine import KumoEngine

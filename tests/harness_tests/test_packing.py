@@ -1,7 +1,7 @@
 import pandas as pd
 import torch
 
-from graphcache.structure import Flattened
+from graphcache.tensors.pytree import Flattened
 from harness.models.sdm.packing import pack, unpack
 from harness.upstream import sdm
 from tests.graphcache_tests.support import assert_same_bits

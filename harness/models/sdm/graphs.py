@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from graphcache import GraphCache, LayoutStats, Payback
-from graphcache.backend import Backend
+from graphcache.backends.base import Backend
 from graphcache.policy import is_compute_bound
 from harness.models.sdm.packing import Packed, pack, unpack
 from harness.store.records import GraphEvent, LayoutRecord, LayoutState

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import torch
 
-from graphcache.backend import Stopwatch
-from graphcache.graph import Graph, bytes_held_on
-from graphcache.history import LayoutStats, Ledger, State, Timing
+from graphcache.backends.base import Stopwatch
 from graphcache.policy import Trial
+from graphcache.runtime.graph import Graph, bytes_held_on
+from graphcache.stats import CacheStats, LayoutStats, State, Timing
 
 _MAX_LAYOUTS = 256
 _MAX_PENDING = 64
@@ -37,11 +37,11 @@ class _Pending:
     """None for a replay."""
 
 
-class Book:
+class Entries:
     def __init__(self, policy: Trial) -> None:
         self.entries: OrderedDict[Hashable, Entry] = OrderedDict()
         """Least recently called first."""
-        self.ledger = Ledger()
+        self.ledger = CacheStats()
         self._policy = policy
         self._pending: list[_Pending] = []
         self._unjudged: set[Entry] = set()

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphcache import guards
 from graphcache.errors import WRITES_TO_INPUTS, Declined
-from graphcache.operators import DRAWS_BY_SHAPE, TRANSFERS, UNINITIALISED, Kind, Operator
-from graphcache.origins import Origins, is_borrowed, storage_of
-from graphcache.tape import Slot, SlotList, Step, Tape
+from graphcache.tracing import guards
+from graphcache.tracing.ops import DRAWS_BY_SHAPE, TRANSFERS, UNINITIALISED, Kind, Operator
+from graphcache.tracing.tape import Slot, SlotList, Step, Tape
+from graphcache.tracing.tensor_tracker import TensorTracker, is_borrowed, storage_of
 
 Args = Sequence[Any]
 Kwargs = dict[str, Any]
@@ -27,12 +27,12 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     return found
 
 
-class Transcriber:
-    def __init__(self, tape: Tape, origins: Origins) -> None:
+class Lowering:
+    def __init__(self, tape: Tape, tracker: TensorTracker) -> None:
         self._tape = tape
-        self._origins = origins
+        self._tracker = tracker
 
-    def transcribe(self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any) -> None:
+    def lower(self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any) -> None:
         match about.kind:
             case Kind.METADATA:
                 return
@@ -46,23 +46,23 @@ class Transcriber:
                 self._tensor_operation(op, about, args, kwargs, result)
 
     def guard_value(self, tensor: Tensor) -> None:
-        if tensor.device != self._origins.device:
-            self._origins.check_host(tensor)
+        if tensor.device != self._tracker.device:
+            self._tracker.check_host(tensor)
             return
-        slot = self._origins.readable(tensor)
-        if self._origins.varies(tensor):
+        slot = self._tracker.readable(tensor)
+        if self._tracker.varies(tensor):
             self._guard(guards.value_is, slot, self._tape.constant(tensor.clone()))
 
     def draw(self, about: Operator, args: Args, kwargs: Kwargs, result: Tensor) -> None:
         """The generator's state is part of the key, so what it gave is a constant."""
         in_place = about.name in DRAWS_BY_SHAPE and about.kind is not Kind.DYNAMIC
         given = tensors_in([*args[in_place:], *kwargs.values()])
-        if any(map(self._origins.varies, given)) or (about.written and not in_place):
+        if any(map(self._tracker.varies, given)) or (about.written and not in_place):
             raise Declined(f"a random draw depends on the data ({about.name})")
-        if not in_place or result.device != self._origins.device:
-            self._origins.add_constant(result)
+        if not in_place or result.device != self._tracker.device:
+            self._tracker.add_constant(result)
         elif result.numel():
-            target, seen = self._origins.slot(result), self._tape.constant(result.clone())
+            target, seen = self._tracker.slot(result), self._tape.constant(result.clone())
             writes = self._mark_written([result], varying=False)
             self._tape.steps.append(
                 Step(Tensor.copy_, (target, seen), {}, [target, seen], None, writes)
@@ -74,17 +74,17 @@ class Transcriber:
     def _host_constant(self, given: Tensor, result: Tensor) -> None:
         if given.numel() and is_borrowed(given):
             raise Declined("uses a tensor of unknown origin, which shares a NumPy array's memory")
-        if self._origins.knows(given):
+        if self._tracker.knows(given):
             raise Declined("lifts a tensor that is not new")
-        self._origins.add_constant(result)
+        self._tracker.add_constant(result)
 
     def _comparison(self, about: Operator, args: Args, kwargs: Kwargs, seen: bool) -> None:
         left, right, *tolerances = args
-        varies = [self._origins.varies(left), self._origins.varies(right)]
+        varies = [self._tracker.varies(left), self._tracker.varies(right)]
         if not any(varies) or (about.name == "equal" and left.shape != right.shape):
             return
         compare = torch.eq if about.name == "equal" else torch.isclose
-        slots = self._origins.readable(left), self._origins.readable(right)
+        slots = self._tracker.readable(left), self._tracker.readable(right)
         elements = self._tape.emit(compare, *slots, *tolerances)
         self._tape.steps[-1].kwargs = kwargs
         self._guard(guards.all_is, elements, seen)
@@ -92,23 +92,23 @@ class Transcriber:
     def _tensor_operation(
         self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any
     ) -> None:
-        origins = self._origins
+        tracker = self._tracker
         given = tensors_in([*args, *kwargs.values()] if kwargs else args)
         made = [result] if isinstance(result, Tensor) else tensors_in([result])
-        if any(tensor.device != origins.device for tensor in (*made, *given)):
+        if any(tensor.device != tracker.device for tensor in (*made, *given)):
             if self._crosses_devices(about, args, given, made):
                 return
-        elif about.kind is Kind.NONZERO and origins.varies(args[0]):
+        elif about.kind is Kind.NONZERO and tracker.varies(args[0]):
             self._nonzero(args[0], result)
             return
         if about.kind in (Kind.DYNAMIC, Kind.NONZERO):
-            if about.written or any(map(origins.varies, given)):
+            if about.written or any(map(tracker.varies, given)):
                 raise Declined(f"a shape or value depends on the data in an unknown way ({op})")
             for tensor in made:
                 self._fresh_constant(tensor, given)
             return
         if about.name.startswith("as_strided") and (
-            args[0].numel() == 0 or storage_of(args[0]) in origins.foreign
+            args[0].numel() == 0 or storage_of(args[0]) in tracker.foreign
         ):
             raise Declined("addresses an input's storage directly (as_strided)")
         self._step(op, about, args, kwargs, result, given)
@@ -117,39 +117,39 @@ class Transcriber:
         self, about: Operator, args: Args, given: list[Tensor], made: list[Tensor]
     ) -> bool:
         """Deals with work on the host, and says whether that was all there is to record."""
-        origins = self._origins
+        tracker = self._tracker
         for tensor in given:
-            if tensor.device != origins.device:
-                origins.check_host(tensor)
-        on_device = [tensor for tensor in given if tensor.device == origins.device]
-        if on_device and all(tensor.device == origins.device for tensor in made):
+            if tensor.device != tracker.device:
+                tracker.check_host(tensor)
+        on_device = [tensor for tensor in given if tensor.device == tracker.device]
+        if on_device and all(tensor.device == tracker.device for tensor in made):
             return False
         if on_device and about.kind is not Kind.FACTORY:
             if about.name not in TRANSFERS:
                 raise Declined(f"{about.name} moves data off the device")
             self.guard_value(args[1] if about.name == "copy_" else args[0])
         for tensor in made:
-            if not tensor.is_cpu and tensor.device != origins.device:
+            if not tensor.is_cpu and tensor.device != tracker.device:
                 raise Declined(f"uses a second device, {tensor.device}")
-            origins.add_constant(tensor)
+            tracker.add_constant(tensor)
         return True
 
     def _fresh_constant(self, tensor: Tensor, given: list[Tensor]) -> None:
         if tensor.numel() and storage_of(tensor) in map(storage_of, given):
             raise Declined("takes a view whose bounds are held in a tensor")
-        self._origins.add_constant(tensor)
+        self._tracker.add_constant(tensor)
 
     def _nonzero(self, mask: Tensor, result: Tensor) -> None:
-        slot = self._origins.readable(mask)
+        slot = self._tracker.readable(mask)
         self._guard(guards.count_is, slot, len(result))
         if result.numel():
             self._tape.emit(guards.nonzero, slot, len(result), result.stride())
-            self._tape.steps[-1].outputs = self._origins.add(result, varying=True)
+            self._tape.steps[-1].outputs = self._tracker.add(result, varying=True)
 
     def _step(
         self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any, given: list[Tensor]
     ) -> None:
-        origins = self._origins
+        tracker = self._tracker
         written = tensors_in(
             args[position] if position < len(args) else kwargs.get(name)
             for position, name in about.written
@@ -158,7 +158,7 @@ class Transcriber:
         if not written and not unlisted and args and result is args[0]:
             return  # A conversion that had nothing to do.
         reads_values = about.kind not in (Kind.FACTORY, Kind.VIEW)
-        varying = reads_values and any([origins.varies(tensor) for tensor in given])
+        varying = reads_values and any([tracker.varies(tensor) for tensor in given])
         if unlisted and not written and not _only_tensors(result):
             if varying:
                 raise Declined(f"a value reaches the host in an unknown way ({op})")
@@ -167,7 +167,7 @@ class Transcriber:
         reads: list[Slot] = []
         function = guards.with_shapes(op, guards.shapes_of(result)) if unlisted else op
         if about.kind is Kind.INDEXING and self._is_masked_fill(about, args):
-            reads += origins.slot(args[0]), origins.readable(args[1][0])
+            reads += tracker.slot(args[0]), tracker.readable(args[1][0])
             function, encoded = guards.fill_where, [*reads, args[2].item()]
         else:
             encoded = [
@@ -180,7 +180,7 @@ class Transcriber:
         writes = self._mark_written(written, varying)
         outputs = self._outputs(result, given, varying)
         if about.name in UNINITIALISED and type(outputs) is Slot:
-            origins.unwritten.add(self._tape.storages[outputs])
+            tracker.unwritten.add(self._tape.storages[outputs])
         pinned = unlisted and varying
         self._tape.steps.append(Step(function, encoded, named, reads, outputs, writes, pinned))
 
@@ -191,10 +191,10 @@ class Transcriber:
         mask, value = args[1][0], args[2]
         return (
             mask.dtype is torch.bool
-            and mask.device == self._origins.device
+            and mask.device == self._tracker.device
             and args[0].numel() > 0
             and value.numel() == 1
-            and not self._origins.varies(value)
+            and not self._tracker.varies(value)
         )
 
     def _encode(
@@ -219,38 +219,38 @@ class Transcriber:
     def _argument(
         self, tensor: Tensor, about: Operator, is_index: bool, written: list[Tensor]
     ) -> Slot:
-        origins = self._origins
-        if tensor.device != origins.device:
+        tracker = self._tracker
+        if tensor.device != tracker.device:
             # A host scalar travels as a kernel argument; anything else would be a copy.
             stays = tensor.dim() == 0 and about.kind is Kind.TOTAL and about.name not in TRANSFERS
-            return self._tape.constant(tensor.clone() if stays else tensor.to(origins.device))
+            return self._tape.constant(tensor.clone() if stays else tensor.to(tracker.device))
         if tensor.numel() == 0:
             return self._tape.constant(tensor)
         if about.kind in (Kind.FACTORY, Kind.VIEW) or any(tensor is other for other in written):
-            return origins.slot(tensor)
+            return tracker.slot(tensor)
         if about.kind is Kind.UNLISTED or (is_index and about.kind is Kind.INDEXING):
             # An unlisted view of a shield would not share its base's later changes.
-            return origins.readable(tensor) if about.aliases else origins.shielded(tensor)
-        return origins.readable(tensor)
+            return tracker.readable(tensor) if about.aliases else tracker.shielded(tensor)
+        return tracker.readable(tensor)
 
     def _positions(self, mask: Tensor) -> list[Slot]:
         if mask.dim() == 0:
             raise Declined("indexes with a mask that has no dimensions")
-        if not self._origins.varies(mask):
-            found = mask.nonzero().to(self._origins.device)
+        if not self._tracker.varies(mask):
+            found = mask.nonzero().to(self._tracker.device)
             return [self._tape.constant(column) for column in found.unbind(1)]
-        slot, count = self._origins.readable(mask), int(mask.count_nonzero())
+        slot, count = self._tracker.readable(mask), int(mask.count_nonzero())
         self._guard(guards.count_is, slot, count)
         positions = self._tape.emit(guards.nonzero, slot, count)
         return [self._tape.emit(torch.select, positions, 1, axis) for axis in range(mask.dim())]
 
     def _mark_written(self, written: list[Tensor], varying: bool) -> list[int]:
         storages = [storage_of(tensor) for tensor in written if tensor.numel()]
-        if not self._origins.foreign.isdisjoint(storages):
+        if not self._tracker.foreign.isdisjoint(storages):
             raise Declined(WRITES_TO_INPUTS)
-        self._origins.unwritten.difference_update(storages)
+        self._tracker.unwritten.difference_update(storages)
         if varying:
-            self._origins.varying.update(storages)
+            self._tracker.varying.update(storages)
         return storages
 
     def _outputs(
@@ -259,7 +259,7 @@ class Transcriber:
         def output(tensor: Any) -> Slot | None:
             if tensor is None or tensor.numel() == 0 or any(tensor is other for other in given):
                 return None
-            return self._origins.add(tensor, varying)
+            return self._tracker.add(tensor, varying)
 
         if isinstance(result, list | tuple):
             return [output(tensor) for tensor in result]

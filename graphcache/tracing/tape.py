@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from graphcache.structure import Skeleton
+from graphcache.tensors.pytree import Skeleton
 
 
 class Slot(int):

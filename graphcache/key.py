@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from graphcache.backend import Backend
+from graphcache.backends.base import Backend
 from graphcache.errors import Declined
-from graphcache.layout import Layout
-from graphcache.settings import Autocast, generator_state, kernel_settings
-from graphcache.structure import Flattened
+from graphcache.tensors.layout import Layout
+from graphcache.tensors.pytree import Flattened
+from graphcache.tensors.torch_state import Autocast, generator_state, kernel_settings
 
 _KEY_VALUE_ARGUMENTS = ("cache", "kv_cache", "past_key_value", "past_key_values", "use_cache")
 _LAYOUTS_NAMED = 4

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from graphcache import guards
 from graphcache.errors import Declined
-from graphcache.layout import Layout, exact_copy
-from graphcache.structure import is_dense
-from graphcache.tape import Slot, Tape
+from graphcache.tensors.layout import Layout, exact_copy
+from graphcache.tensors.pytree import is_dense
+from graphcache.tracing import guards
+from graphcache.tracing.tape import Slot, Tape
 
-# The originals, since `exits` replaces the methods while recording.
+# The originals, since `patches` replaces the methods while recording.
 _data_ptr = torch._C.TensorBase.data_ptr
 _storage = torch._C.TensorBase.untyped_storage
 
@@ -25,7 +25,7 @@ def is_borrowed(tensor: Tensor) -> bool:
     return not _storage(tensor).resizable()
 
 
-class Origins:
+class TensorTracker:
     """Keeps every tensor alive, so that neither an `id` nor an address is used twice."""
 
     def __init__(

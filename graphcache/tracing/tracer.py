@@ -1,7 +1,7 @@
 """Runs a call once, eagerly, and keeps what it did as a tape.
 
 Private names, for want of public ones:
-- `torch.utils._python_dispatch` shows each operator, and lets the recorder step aside.
+- `torch.utils._python_dispatch` shows each operator, and lets the tracer step aside.
 - `_AutoDispatchBelowAutograd` keeps composite operators whole; under a mode they round otherwise.
 - `Generator._cdata` identifies a generator, whose Python object the dispatcher replaces.
 """
@@ -15,8 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils import _python_dispatch as dispatch
 
-from graphcache import exits, guards
-from graphcache.call import Call
+from graphcache.context import current
 from graphcache.errors import (
     CHANGES_ARGUMENTS,
     UNSEEDED_DRAW,
@@ -24,25 +23,32 @@ from graphcache.errors import (
     Declined,
     first_line,
 )
-from graphcache.layout import exact_copy, same_bits
-from graphcache.nesting import current
-from graphcache.operators import Kind, Operator, describe
-from graphcache.origins import Origins, storage_of
-from graphcache.settings import (
+from graphcache.key import Call
+from graphcache.tensors.layout import exact_copy, same_bits
+from graphcache.tensors.pytree import (
+    PLAIN_TENSORS,
+    Flattened,
+    flatten_result,
+    is_unchanged,
+    rebuild,
+)
+from graphcache.tensors.torch_state import (
     Autocast,
     autocast_cache_off,
     default_generator_states,
     global_random_state,
 )
-from graphcache.structure import PLAIN_TENSORS, Flattened, flatten_result, is_unchanged, rebuild
-from graphcache.tape import Piece, Slot, Step, Tape
-from graphcache.transcriber import Transcriber
+from graphcache.tracing import guards, patches
+from graphcache.tracing.lowering import Lowering
+from graphcache.tracing.ops import Kind, Operator, describe
+from graphcache.tracing.tape import Piece, Slot, Step, Tape
+from graphcache.tracing.tensor_tracker import TensorTracker, storage_of
 
 _NO_EFFECT_IF_EMPTY = (Kind.TOTAL, Kind.VIEW, Kind.FACTORY, Kind.HOST_CONSTANT)
 _MAY_WAIT = (Kind.HOST_READ, Kind.COMPARISON, Kind.NONZERO, Kind.INDEXING)
 
 
-class Recorder(dispatch.TorchDispatchMode):
+class Tracer(dispatch.TorchDispatchMode):
     """Never changes what the call computes. On a refusal it stops listening and lets it finish."""
 
     def __init__(self, call: Call, weights: Sequence[Tensor], budget_bytes: int) -> None:
@@ -55,8 +61,8 @@ class Recorder(dispatch.TorchDispatchMode):
         self.waited_ms = 0.0
         self.pieces_ms = 0.0
         self._call = call
-        self._origins = Origins(self.tape, call.device, weights, budget_bytes)
-        self._transcriber = Transcriber(self.tape, self._origins)
+        self._tracker = TensorTracker(self.tape, call.device, weights, budget_bytes)
+        self._lowering = Lowering(self.tape, self._tracker)
         self._generators = {generator._cdata for generator in call.inputs.generators}  # type: ignore[attr-defined]
 
     @classmethod
@@ -68,13 +74,18 @@ class Recorder(dispatch.TorchDispatchMode):
         # New objects on the same memory: an argument may also be a weight or a global this once.
         inputs = [tensor.detach() for tensor in given.tensors]
         args, kwargs = rebuild(given.skeleton, inputs, given.generators)
-        self.tape.inputs = [self._origins.add_foreign(t) if t.numel() else None for t in inputs]
+        self.tape.inputs = [self._tracker.add_foreign(t) if t.numel() else None for t in inputs]
         seeds = [generator.get_state() for generator in given.generators]
         random_state = global_random_state(call.device)
         answered = False
-        current.recorder = self
+        current.tracer = self
         try:
-            with exits.watched(), autocast_cache_off(), torch._C._AutoDispatchBelowAutograd(), self:
+            with (
+                patches.watched(),
+                autocast_cache_off(),
+                torch._C._AutoDispatchBelowAutograd(),
+                self,
+            ):
                 result = function(*args, **kwargs)
             answered = is_unchanged((args, kwargs), given.skeleton, inputs)
             if not answered:
@@ -84,13 +95,13 @@ class Recorder(dispatch.TorchDispatchMode):
                 raise
             self.decline("ran out of memory while it was recorded")
         finally:
-            current.recorder = None
+            current.tracer = None
         if global_random_state(call.device) != random_state:
             self.decline(UNSEEDED_DRAW)
         if self.refusal is None:
             with self._declining():
                 self._finish(result)
-        del self._origins, self._transcriber
+        del self._tracker, self._lowering
         if answered:
             return result
         self.tape = Tape()
@@ -123,7 +134,7 @@ class Recorder(dispatch.TorchDispatchMode):
             if about.kind in _NO_EFFECT_IF_EMPTY and type(result) is Tensor and not result.numel():
                 return result
             try:
-                self._transcriber.transcribe(op, about, args, kwargs, result)
+                self._lowering.lower(op, about, args, kwargs, result)
             except Exception as error:
                 self._decline_for(error)
             return result
@@ -137,7 +148,7 @@ class Recorder(dispatch.TorchDispatchMode):
     def host_read(self, read: Callable[[Tensor], Any], tensor: Tensor) -> Any:
         with self._stepping_aside():
             with self._declining():
-                self._transcriber.guard_value(tensor)
+                self._lowering.guard_value(tensor)
             return self._timed(read, tensor)
 
     def opaque_step(
@@ -151,7 +162,7 @@ class Recorder(dispatch.TorchDispatchMode):
             with self._declining():
                 given = self._opaque_inputs(function, args, kwargs)
                 before = [exact_copy(tensor) for tensor in given.tensors]
-                slots = [self._origins.shielded(tensor) for tensor in given.tensors]
+                slots = [self._tracker.shielded(tensor) for tensor in given.tensors]
             started = time.perf_counter()
             try:
                 result = function(*args, **kwargs)
@@ -168,7 +179,7 @@ class Recorder(dispatch.TorchDispatchMode):
 
     def _opaque_inputs(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Flattened:
         owner = getattr(function, "__self__", function)
-        if isinstance(owner, torch.nn.Module) and not self._origins.covers(owner):
+        if isinstance(owner, torch.nn.Module) and not self._tracker.covers(owner):
             raise Declined("an opaque step has weights of unknown origin: add it to modules=")
         given = Flattened((args, kwargs))
         if given.generators:
@@ -188,7 +199,7 @@ class Recorder(dispatch.TorchDispatchMode):
         if len(set(storages) - set(map(storage_of, given.tensors))) != len(storages):
             raise Declined("an opaque step's results share memory with its inputs or each other")
         call = guards.opaque_call(function, given.skeleton, made, Autocast.now(self._call.device))
-        outputs = [self._origins.add(t, varying=True) if t.numel() else None for t in made.tensors]
+        outputs = [self._tracker.add(t, varying=True) if t.numel() else None for t in made.tensors]
         if piece_inputs is None:
             self.tape.steps.append(Step(call, slots, {}, slots, outputs, pinned=True))
             return
@@ -203,16 +214,16 @@ class Recorder(dispatch.TorchDispatchMode):
         result = op(*args, **kwargs)
         with self._declining():
             if generators and generators[0]._cdata in self._generators:  # type: ignore[attr-defined]
-                self._transcriber.draw(about, args, kwargs, result)
+                self._lowering.draw(about, args, kwargs, result)
             elif before == default_generator_states(device):  # Such as dropout in eval mode.
-                self._transcriber.transcribe(op, about, args, kwargs, result)
+                self._lowering.lower(op, about, args, kwargs, result)
             else:
                 raise Declined(f"{UNSEEDED_DRAW}: pass a torch.Generator as an argument")
         return result
 
     def _finish(self, result: Any) -> None:
         made = flatten_result(result, self._call.device)
-        self.tape.outputs = [self._origins.readable(tensor) for tensor in made.tensors]
+        self.tape.outputs = [self._tracker.readable(tensor) for tensor in made.tensors]
         self.tape.skeleton = made.skeleton
         self.tape.prune()
 
@@ -239,10 +250,10 @@ class Recorder(dispatch.TorchDispatchMode):
         on_top = dispatch._get_current_dispatch_mode() is self
         if on_top:
             dispatch._pop_mode()
-        current.recorder, self.listening = None, False
+        current.tracer, self.listening = None, False
         try:
             yield
         finally:
-            current.recorder, self.listening = self, self.refusal is None
+            current.tracer, self.listening = self, self.refusal is None
             if on_top:
                 dispatch._push_mode(self)

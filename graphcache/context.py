@@ -4,19 +4,18 @@ import functools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
-from graphcache.backend import Stopwatch
+from torch import Tensor
 
-if TYPE_CHECKING:
-    from graphcache.recorder import Recorder
+from graphcache.backends.base import Stopwatch
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 @dataclass
-class Enclosure:
+class Scope:
     """A cached call in progress, as the caches nested in it see it."""
 
     calls_left: int | None = None
@@ -27,9 +26,23 @@ class Enclosure:
     """Whether this call, or one nested in it, paid for a capture."""
 
 
+class Recording(Protocol):
+    """A tracer, as the functions that it calls see it."""
+
+    listening: bool
+
+    def decline(self, reason: str) -> None: ...
+
+    def host_read(self, read: Callable[[Tensor], Any], tensor: Tensor) -> Any: ...
+
+    def opaque_step(
+        self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], apart: bool
+    ) -> Any: ...
+
+
 class _Current(threading.local):
-    enclosure: Enclosure | None = None
-    recorder: "Recorder | None" = None
+    scope: Scope | None = None
+    tracer: Recording | None = None
 
 
 current = _Current()
@@ -43,8 +56,8 @@ def opaque(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def step(*args: Any, **kwargs: Any) -> Any:
-        if current.recorder is None:
+        if current.tracer is None:
             return function(*args, **kwargs)
-        return current.recorder.opaque_step(function, args, kwargs, apart=False)
+        return current.tracer.opaque_step(function, args, kwargs, apart=False)
 
     return step

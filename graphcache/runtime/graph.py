@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphcache.backend import Backend
-from graphcache.call import Call
+from graphcache.backends.base import Backend
 from graphcache.errors import CHANGES_ARGUMENTS, Declined
-from graphcache.layout import Buffer, exact_copy
-from graphcache.settings import autocast_cache_off
-from graphcache.structure import Skeleton, flatten_result, is_unchanged, rebuild
+from graphcache.key import Call
+from graphcache.tensors.layout import Buffer, exact_copy
+from graphcache.tensors.pytree import Skeleton, flatten_result, is_unchanged, rebuild
+from graphcache.tensors.torch_state import autocast_cache_off
 
 _alive: "weakref.WeakSet[Graph]" = weakref.WeakSet()
 

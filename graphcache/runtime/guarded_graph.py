@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphcache.call import Call
 from graphcache.errors import Declined, GuardFailed
-from graphcache.graph import Graph
-from graphcache.layout import Buffer, exact_copy, same_bits
-from graphcache.settings import autocast_cache_off
-from graphcache.structure import Flattened, rebuild
-from graphcache.tape import Piece, Slot, Tape, run_steps
+from graphcache.key import Call
+from graphcache.runtime.graph import Graph
+from graphcache.tensors.layout import Buffer, exact_copy, same_bits
+from graphcache.tensors.pytree import Flattened, rebuild
+from graphcache.tensors.torch_state import autocast_cache_off
+from graphcache.tracing.tape import Piece, Slot, Tape, run_steps
 
 
 class _PieceCall:

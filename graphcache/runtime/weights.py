@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphcache.errors import Declined
-from graphcache.structure import PLAIN_TENSORS, is_dense
+from graphcache.tensors.pytree import PLAIN_TENSORS, is_dense
 
 
 class Weights:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from graphcache.errors import GuardFailed
-from graphcache.layout import Layout, same_bits
-from graphcache.settings import Autocast
-from graphcache.structure import Flattened, Skeleton, rebuild
+from graphcache.tensors.layout import Layout, same_bits
+from graphcache.tensors.pytree import Flattened, Skeleton, rebuild
+from graphcache.tensors.torch_state import Autocast
 
 
 def both(flag: Tensor | None, holds: Tensor) -> Tensor:

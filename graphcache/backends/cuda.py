@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphcache.layout import lasting_copy
+from graphcache.tensors.layout import lasting_copy
 
 # The allocator aborts the process if a pool is destroyed while any capture is under way.
 _capturing = threading.Lock()

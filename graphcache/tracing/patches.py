@@ -13,8 +13,8 @@ import torch
 import torch.utils.dlpack
 from torch import Tensor
 
-from graphcache.nesting import current
-from graphcache.structure import PLAIN_TENSORS
+from graphcache.context import current
+from graphcache.tensors.pytree import PLAIN_TENSORS
 
 # `torch.tensor([a, b])` reads its elements through the number methods, with dispatch modes off.
 _READS = ("tolist", "item", "__bool__", "__complex__", "__float__", "__index__", "__int__")
@@ -63,13 +63,13 @@ def _replace(owner: Any, name: str, refusal: str | None) -> None:
         return
 
     def watcher(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        recorder = current.recorder
-        if recorder is None or not recorder.listening or type(tensor) not in PLAIN_TENSORS:
+        tracer = current.tracer
+        if tracer is None or not tracer.listening or type(tensor) not in PLAIN_TENSORS:
             return original(tensor, *args, **kwargs)
         if refusal is None:
-            return recorder.host_read(original, tensor)
+            return tracer.host_read(original, tensor)
         if tensor.numel():
-            recorder.decline(refusal)
+            tracer.decline(refusal)
         return original(tensor, *args, **kwargs)
 
     if name in vars(owner):

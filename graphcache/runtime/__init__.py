@@ -1,0 +1,1 @@
+"""Answers a call: eagerly, by a capture, or by a replay."""

@@ -1,0 +1,1 @@
+"""Turns one eager call into a tape of operators and guards."""

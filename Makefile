@@ -14,7 +14,7 @@ unexport RUN REPO BASE HEAD
 
 need = @test -n "$$HARNESS_$(1)" || { echo "error: give $(1)=..., as in: $(2)" >&2; exit 2; }
 
-.PHONY: benchmark compare report test test-gpu lint install
+.PHONY: benchmark compare report test test-gpu test-databases lint install
 
 benchmark: $(READY)
 	set -f; $(BIN)/harness benchmark $(ARGS)
@@ -35,6 +35,10 @@ test: $(READY) $(WHEELS)/.ready
 test-gpu: $(READY)
 	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('error: no CUDA device')"
 	$(BIN)/python -m pytest -m gpu $(ARGS)
+
+# All of torch's operator and module samples, on the CPU and, where there is one, on a GPU.
+test-databases: $(READY)
+	$(BIN)/python -m tests.graphcache_tests.sweep_databases $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,7 +2,19 @@
 
 from graphcache.cache import GraphCache
 from graphcache.context import opaque
+from graphcache.errors import GraphCacheWarning
 from graphcache.policy import Payback, Policy, Trial
 from graphcache.stats import LayoutStats, State
+from graphcache.tensors.read_only import ReadOnly
 
-__all__ = ["GraphCache", "LayoutStats", "Payback", "Policy", "State", "Trial", "opaque"]
+__all__ = [
+    "GraphCache",
+    "GraphCacheWarning",
+    "LayoutStats",
+    "Payback",
+    "Policy",
+    "ReadOnly",
+    "State",
+    "Trial",
+    "opaque",
+]

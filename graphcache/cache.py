@@ -3,6 +3,7 @@
 import copy
 import threading
 import types
+import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -13,15 +14,29 @@ from torch.nn import Module
 from graphcache.backends.base import Backend
 from graphcache.backends.cuda import CudaBackend
 from graphcache.context import Scope, current
-from graphcache.errors import Declined
-from graphcache.key import Call
-from graphcache.policy import Payback, Trial
-from graphcache.runtime.dispatcher import Dispatcher
+from graphcache.errors import MENDS, Declined, GraphCacheWarning
+from graphcache.key import Call, check_context
+from graphcache.policy import Payback, Policy, Trial
+from graphcache.runtime.dispatcher import Dispatcher, Options
 from graphcache.runtime.weights import Weights
-from graphcache.stats import LayoutStats
+from graphcache.stats import LayoutStats, State
+from graphcache.tracing.intercept import intercepted
 
 _MAX_GROUPS = 256
-_RUNTIME_STATE = ("_dispatcher", "_lock", "_calls_left", "_group", "_calls_seen", "bypassed")
+_RUNTIME_STATE = (
+    "_dispatcher",
+    "_lock",
+    "_calls_left",
+    "_group",
+    "_calls_seen",
+    "_calls",
+    "_fruitless",
+    "bypassed",
+)
+# After so many calls in a row that no graph could serve, only some calls are still looked at.
+_PATIENCE = 32
+_SAMPLED_CALLS = 16
+_RESTING = "no graph could serve the calls before it"
 
 
 class GraphCache:
@@ -36,25 +51,34 @@ class GraphCache:
         modules: The modules whose weights a function uses.
         max_memory_share: No graph is kept that takes the graphs of all caches on its device
             past this share of the device's memory.
+        verify: Also runs every Nth replay eagerly, and compares the two. On a
+            difference it warns, answers with the eager result and drops the graph.
+        warn: Warns once if many calls have passed and none was replayed.
         backend: For tests: `graphcache.host.HostBackend()` runs guards on the CPU.
     """
 
     _group: Hashable
+    _verify, _warn = 0, True  # For a cache that was pickled without them.
 
     def __init__(
         self,
         target: Callable[..., Any],
         *,
         guarded: bool = False,
-        policy: Trial | None = None,
+        policy: Policy | None = None,
         modules: Sequence[Module] = (),
         max_memory_share: float = 0.1,
         backend: Backend | None = None,
+        verify: int = 0,
+        warn: bool = True,
     ) -> None:
         if not callable(target):
             raise TypeError(f"GraphCache wraps a module or a function, not {type(target).__name__}")
         if not 0 < max_memory_share <= 1:
             raise ValueError(f"max_memory_share must be in (0, 1], not {max_memory_share}")
+        if not isinstance(verify, int) or verify < 0:
+            raise ValueError(f"verify must be a whole number of replays, or 0, not {verify}")
+        self._verify, self._warn = verify, warn
         self._module = target if isinstance(target, Module) else None
         self._function = target if self._module is None else vars(target).get("forward")
         if isinstance(self._function, GraphCache):
@@ -86,10 +110,12 @@ class GraphCache:
             return current.tracer.opaque_step(self, args, kwargs, apart=True)
         # A graph has one set of buffers, so a second thread or a recursive call runs eagerly.
         if not self._lock.acquire(blocking=False):
-            self.bypassed["the cache is serving another call"] += 1
-            return self.__wrapped__(*args, **kwargs)
+            return self._bypass("the cache is serving another call", args, kwargs)
         try:
-            return self._serve(args, kwargs)
+            if current.watch is None:
+                return self._serve(args, kwargs)
+            with intercepted(None):  # The watch is on the function, and not on the cache's buffers.
+                return self._serve(args, kwargs)
         finally:
             self._lock.release()
 
@@ -112,13 +138,13 @@ class GraphCache:
                 return []
             self._dispatcher.entries.read_timings()
             return [
-                copy.deepcopy(entry.stats) for entry in self._dispatcher.entries.entries.values()
+                copy.deepcopy(entry.stats) for entry in self._dispatcher.entries.by_key.values()
             ]
 
     @property
     def held_bytes(self) -> int:
         """The device memory that this cache's graphs hold now."""
-        entries = list(self._dispatcher.entries.entries.values()) if self._dispatcher else []
+        entries = list(self._dispatcher.entries.by_key.values()) if self._dispatcher else []
         return sum(entry.graph.nbytes for entry in entries if entry.graph is not None)
 
     def clear(self) -> None:
@@ -150,41 +176,81 @@ class GraphCache:
 
     def _forget(self) -> None:
         self._dispatcher: Dispatcher | None = None
-        self._calls_left = 0
+        self._calls = self._fruitless = self._calls_left = 0
         self._group = None
         self._calls_seen: Counter[Hashable] = Counter()
         self.bypassed: Counter[str] = Counter()
         """How many calls passed straight through, by reason."""
 
     def _serve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._dispatcher is None:
-            self._dispatcher = Dispatcher(
-                self.__wrapped__,
-                Weights(self._modules, self._module),
-                self._policy,
-                self._backend,
-                self._guarded,
-                self._max_memory_share,
-            )
-        outer, refusal = current.scope, None
-        try:
-            call = Call(args, kwargs, self._backend, self._guarded)
-            stopwatch = self._backend.stopwatch(call.device) if outer is not None else None
-            self._dispatcher.begin(call)
-        except Declined as declined:
-            refusal = str(declined)
-        if refusal is not None:
-            self.bypassed[refusal] += 1
-            return self.__wrapped__(*args, **kwargs)
+        outer = current.scope
+        self._calls += 1
+        if self._calls == _PATIENCE and self._warn and outer is None:
+            self._warn_if_idle()
         current.scope = scope = self._scope(outer)
+        stopwatch = None
         try:
-            return self._dispatcher.serve(call, scope)
+            try:
+                dispatcher, call = self._begin(args, kwargs)
+                stopwatch = self._backend.stopwatch(call.device) if outer is not None else None
+                entry, refusal = dispatcher.look_up(call, scope), None
+            except Declined as declined:
+                refusal = str(declined)
+            if refusal is not None:
+                return self._bypass(refusal, args, kwargs)
+            try:
+                return dispatcher.serve(entry, call, scope)
+            finally:
+                if not entry.is_closed:
+                    self._fruitless = 0
         finally:
             current.scope = outer
             if outer is not None and stopwatch is not None:
                 stopwatch.stop()
                 outer.pieces.append(stopwatch)
                 outer.captured |= scope.captured
+
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Dispatcher, Call]:
+        check_context(kwargs)
+        if self._dispatcher is None:
+            options = Options(
+                self._policy, self._backend, self._guarded, self._max_memory_share, self._verify
+            )
+            weights = Weights(self._modules, self._module)
+            self._dispatcher = Dispatcher(self.__wrapped__, weights, options)
+        self._dispatcher.check_hooks(recheck=self._calls % _SAMPLED_CALLS == 0)
+        self._fruitless += 1
+        resting = self._fruitless > _PATIENCE and self._fruitless % _SAMPLED_CALLS > 0
+        if resting and current.watch is None and not self._dispatcher.replays:
+            raise Declined(_RESTING)
+        return self._dispatcher, Call(args, kwargs, self._backend, self._guarded)
+
+    def _bypass(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.bypassed[reason] += 1
+        if current.watch is not None:
+            current.watch.report()
+        return self.__wrapped__(*args, **kwargs)
+
+    def _warn_if_idle(self) -> None:
+        reasons, once = self.bypassed.copy(), "no input layout repeats"
+        if self._dispatcher is not None:
+            if self._dispatcher.replays:
+                return
+            for entry in self._dispatcher.entries.by_key.values():
+                seen_once = entry.stats.calls == 1 and entry.stats.state is State.WATCHING
+                reasons[once if seen_once else entry.stats.reason] += entry.stats.calls
+        reason = next((reason for reason, _ in reasons.most_common(1)), once)
+        mends = {**MENDS, once: "Pad the inputs to a few shapes."}
+        general = "Mend that, or remove() the cache."
+        if not self._guarded and reason.startswith("capture failed"):
+            general = "If the call reads values back to the host, give guarded=True."
+        self._warn = False
+        warnings.warn(
+            f"graphcache has replayed none of {self._calls - 1} calls: {reason}. "
+            f"{mends.get(reason, general)} stats() and bypassed say more.",
+            GraphCacheWarning,
+            stacklevel=4,
+        )
 
     def _scope(self, outer: Scope | None) -> Scope:
         if not self._calls_left:

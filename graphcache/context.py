@@ -35,14 +35,30 @@ class Recording(Protocol):
 
     def host_read(self, read: Callable[[Tensor], Any], tensor: Tensor) -> Any: ...
 
+    def alias(self, made: Tensor, source: Tensor) -> None: ...
+
     def opaque_step(
         self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], apart: bool
     ) -> Any: ...
 
 
+class Watch(Protocol):
+    """Takes note of what a nested call writes, for a guarded call around it."""
+
+    wrote: bool
+    reads_data: bool
+    blocks: bool
+
+    def __call__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def report(self) -> None: ...
+
+
 class _Current(threading.local):
     scope: Scope | None = None
     tracer: Recording | None = None
+    watch: Watch | None = None
+    asked_about_capture = False
 
 
 current = _Current()

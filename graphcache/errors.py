@@ -1,8 +1,22 @@
-"""The two ways in which a call falls back to eager. Neither reaches the caller."""
+"""The ways in which a call falls back to eager. No error here reaches the caller."""
 
-CHANGES_ARGUMENTS = "changes a list or dict that it is given"
+CHANGES_ARGUMENTS = "changes a list, dict or object that it is given"
+GRADIENTS = "gradients are enabled"
+HOOKS = "forward hooks are registered, which a replay would skip"
+KEY_VALUE_CACHE = "fills a key/value cache"
+SETS_ATTRIBUTES = "changes an attribute of its modules"
 UNSEEDED_DRAW = "an unseeded random draw"
 WRITES_TO_INPUTS = "writes to its inputs or weights"
+
+MENDS = {
+    CHANGES_ARGUMENTS: "Return the new value in its place.",
+    GRADIENTS: "Call it under torch.inference_mode() or torch.no_grad().",
+    HOOKS: "Remove the hooks, or wrap a module that lies inside them.",
+    KEY_VALUE_CACHE: "Pass use_cache=False, or a cache that is only read.",
+    SETS_ATTRIBUTES: "Wrap the part that keeps no state.",
+    UNSEEDED_DRAW: "Call eval(), or pass a seeded torch.Generator and guarded=True.",
+    WRITES_TO_INPUTS: "Call eval(), or work on a copy.",
+}
 
 
 class Declined(Exception):
@@ -11,6 +25,14 @@ class Declined(Exception):
 
 class GuardFailed(Exception):
     """This call's data takes another path than the recorded one."""
+
+
+class WriteBlocked(Exception):
+    """A replay that may yet be thrown away was about to change something outside itself."""
+
+
+class GraphCacheWarning(UserWarning):
+    """A cache replays nothing, or a replay differed from eager."""
 
 
 def first_line(error: BaseException) -> str:

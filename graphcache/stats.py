@@ -62,6 +62,8 @@ class LayoutStats:
     """The graph's pool and fixed buffers. Still given after a drop has freed them."""
     eager_bytes: int = 0
     """How far an eager call grew the allocator: a lower bound on the pool."""
+    verified: int = 0
+    """The replays that `verify=` compared with eager."""
 
     @property
     def saving_ms(self) -> float:

@@ -40,14 +40,23 @@ class HostPool:
         return [lasting_copy(tensor) for tensor in tensors]
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        # A real capture runs nothing. This one must, so that counts as its first replay.
+        ahead = True
+
         def replay() -> None:
+            nonlocal ahead
+            if not ahead:
+                run()
+            ahead = False
+
+        def run() -> None:
             self._backend.in_graph = True
             try:
                 work()
             finally:
                 self._backend.in_graph = False
 
-        replay()
+        run()
         self._backend.graphs_captured += 1
         return replay
 

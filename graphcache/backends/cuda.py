@@ -3,6 +3,7 @@
 Private names, for want of public ones:
 - `_cuda_clearCublasWorkspaces` gives each graph a workspace of its own.
 - `_cuda_endAllocateToPool` and `_cuda_releasePool` finish what a failed capture leaves open.
+- `_cuda_isCurrentStreamCapturing`, since a capture watches who calls its public wrapper.
 """
 
 import contextlib
@@ -119,7 +120,7 @@ class CudaBackend:
     def is_capturing(self) -> bool:
         if _awaiting_release:
             _release_waiting_pools()
-        return torch.cuda.is_current_stream_capturing()
+        return torch._C._cuda_isCurrentStreamCapturing()
 
     def stream(self, device: torch.device) -> Hashable:
         return torch.cuda.current_stream(device).cuda_stream
@@ -152,7 +153,7 @@ def _end(graph: torch.cuda.CUDAGraph) -> None:
 
 
 def _release_waiting_pools() -> None:
-    if torch.cuda.is_current_stream_capturing() or not _capturing.acquire(blocking=False):
+    if torch._C._cuda_isCurrentStreamCapturing() or not _capturing.acquire(blocking=False):
         return
     try:
         while _awaiting_release:

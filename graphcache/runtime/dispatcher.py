@@ -1,148 +1,246 @@
 """Answers one call: eagerly, by a capture, or by a replay, as the policy says."""
 
 import time
+import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from graphcache.backends.base import Backend
-from graphcache.context import Scope
-from graphcache.errors import CHANGES_ARGUMENTS, UNSEEDED_DRAW, Declined, GuardFailed, first_line
+from graphcache.context import Scope, current
+from graphcache.errors import (
+    CHANGES_ARGUMENTS,
+    HOOKS,
+    SETS_ATTRIBUTES,
+    UNSEEDED_DRAW,
+    Declined,
+    GraphCacheWarning,
+    GuardFailed,
+    first_line,
+)
 from graphcache.key import Call
-from graphcache.policy import TIMED_CALLS, Trial
+from graphcache.policy import TIMED_CALLS, Policy
 from graphcache.runtime.entries import Entries, Entry
 from graphcache.runtime.graph import Graph, PlainGraph
 from graphcache.runtime.guarded_graph import GuardedGraph
 from graphcache.runtime.weights import Weights
 from graphcache.stats import Forecast, LayoutStats, State
-from graphcache.tensors.pytree import is_unchanged
+from graphcache.tensors.layout import same_bits
+from graphcache.tensors.pytree import Flattened
 from graphcache.tensors.torch_state import global_random_state
+from graphcache.tracing import patches
+from graphcache.tracing.intercept import intercepted
 from graphcache.tracing.tracer import Tracer
+from graphcache.tracing.writes import WriteWatch
+
+# A layout that runs eagerly for good looks at the weights only this often: `eval()` may mend it.
+_RECHECK_CALLS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    policy: Policy
+    backend: Backend
+    guarded: bool
+    max_memory_share: float
+    verify: int
 
 
 class Dispatcher:
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        weights: Weights,
-        policy: Trial,
-        backend: Backend,
-        guarded: bool,
-        max_memory_share: float,
-    ) -> None:
-        self.entries = Entries(policy)
-        self.weights = weights
+    def __init__(self, function: Callable[..., Any], weights: Weights, options: Options) -> None:
+        self.entries = Entries(options.policy)
+        self.replays = 0
+        self._weights = weights
         self._function = function
-        self._policy = policy
-        self._backend = backend
-        self._guarded = guarded
-        self._max_memory_share = max_memory_share
+        self._options = options
+        self._policy, self._backend = options.policy, options.backend
 
-    def begin(self, call: Call) -> None:
+    def check_hooks(self, recheck: bool) -> None:
+        """Before any replay starts. With `recheck`, sees if a module with hooks was swapped out."""
+        if recheck and self._weights.has_hooks():
+            self._weights_changed()
+        if self._weights.has_hooks():
+            raise Declined(HOOKS)
+
+    def look_up(self, call: Call, scope: Scope) -> Entry:
         """Raises `Declined` if the weights rule a graph out."""
-        entry = self.entries.find((call.key, self.weights.version))
-        if entry is not None and entry.graph is not None and entry.stats.state is State.KEPT:
-            entry.graph.start_early(call)  # The device works while the host checks the weights.
-        version = self.weights.version
-        self.weights.refresh()
-        if version != self.weights.version:
-            call.launched = False
-            self.entries.release_graphs("the weights were replaced, moved or cast")
-        if self.weights.devices - {call.device}:
+        self.entries.read_timings()
+        self.entries.judge()
+        entry = self.entries.find((call.key, self._weights.version))
+        if entry is not None and entry.is_closed and entry.stats.calls % _RECHECK_CALLS > 0:
+            return entry
+        if (
+            entry is not None
+            and entry.graph
+            and entry.graph.is_pure
+            and entry.stats.state is State.KEPT
+        ):
+            self._hold_pieces(entry, scope)
+            entry.graph.launch(call)  # The device works while the host checks the weights.
+        if self._weights_changed():
+            entry, call.launched = None, False
+            scope.pieces.clear()
+            self.check_hooks(recheck=False)
+        if not self._weights.all_plain:
+            raise Declined("a weight has no plain storage")
+        if self._weights.devices - {call.device}:
             raise Declined("the weights are on another device than the inputs")
+        if entry is None:
+            stats = LayoutStats(call.describe(), self._options.guarded)
+            entry = Entry(stats, call.device, self._backend.device_bytes(call.device))
+            self.entries.add((call.key, self._weights.version), entry)
+        return entry
 
-    def serve(self, call: Call, scope: Scope) -> Any:
+    def serve(self, entry: Entry, call: Call, scope: Scope) -> Any:
         """`scope` comes with the hint, and is what caches nested in this call will see."""
-        entry = self._look_up(call)
-        stats = entry.stats
-        budget = int(self._max_memory_share * entry.device_bytes)
+        stats, totals = entry.stats, self.entries.totals
+        budget = int(self._options.max_memory_share * entry.device_bytes)
         if stats.state is State.WATCHING:
-            outlook = Forecast(
-                entry.device_bytes,
-                budget,
-                scope.calls_left,
-                scope.calls_seen,
-                scope.hold,
+            forecast = Forecast(
+                entry.device_bytes, budget, scope.calls_left, scope.calls_seen, scope.hold
             )
-            stats.state, stats.reason = self._policy.consider(stats, self.entries.ledger, outlook)
-        timing = stats.fastest or self.entries.ledger.latest
-        scope.hold = scope.hold or self._policy.hold_pieces(timing)
+            entry.move(*self._policy.consider(stats, totals, forecast))
+        self._hold_pieces(entry, scope)
         stats.calls += 1
         stats.hinted_calls += scope.calls_left is not None
-        self.entries.ledger.eager_ms += stats.fastest.device_ms if stats.fastest else 0.0
+        totals.eager_ms += stats.fastest.device_ms if stats.fastest else 0.0
 
         if entry.graph is not None:
             return self._replay(entry, entry.graph, call, scope)
         if stats.state is State.WATCHING:
-            return self._watch(entry, call, scope)
+            return self._time_eagerly(entry, call, scope)
+        if (
+            stats.state is State.TRIAL
+            and call.inputs.read_only
+            and not call.is_unchanged(deep=True)
+        ):
+            self._decline_side_effect(entry, CHANGES_ARGUMENTS)
         if stats.state is not State.TRIAL:
-            return self._function(*call.args, **call.kwargs)
+            return self._run_eagerly(entry, call)
         scope.captured = True
         try:
-            if self._guarded:
+            if self._options.guarded:
                 return self._record_and_capture(entry, call, budget, scope)
             return self._capture(entry, call, budget)
         finally:
             if entry.graph is None and stats.state is State.TRIAL:
-                entry.close(State.DECLINED, "the call raised an error while it was captured")
+                entry.move(State.DECLINED, "the call raised an error while it was captured")
 
-    def _look_up(self, call: Call) -> Entry:
-        self.entries.read_timings()
-        self.entries.judge()
-        key = call.key, self.weights.version
-        entry = self.entries.find(key)
-        if entry is None:
-            stats = LayoutStats(call.describe(), self._guarded)
-            entry = Entry(stats, call.device, self._backend.device_bytes(call.device))
-            self.entries.add(key, entry)
-        return entry
+    def _hold_pieces(self, entry: Entry, scope: Scope) -> None:
+        timing = entry.stats.fastest or self.entries.totals.latest
+        scope.hold = scope.hold or self._policy.hold_pieces(timing)
 
-    def _watch(self, entry: Entry, call: Call, scope: Scope) -> Any:
+    def _weights_changed(self) -> bool:
+        if changed := self._weights.refresh():
+            self.entries.release_graphs("a weight or an attribute was replaced, moved or cast")
+        return changed
+
+    def _run_eagerly(self, entry: Entry, call: Call) -> Any:
+        """An enclosing guarded call must know whether this one writes anything."""
+        watch = current.watch
+        if watch is None or entry.is_pure:
+            return self._function(*call.args, **call.kwargs)
+        if entry.has_side_effects:
+            watch.report()
+        with patches.watched(), intercepted(watch):
+            result = self._function(*call.args, **call.kwargs)
+        entry.is_pure = not (watch.wrote or watch.reads_data)
+        return result
+
+    def _time_eagerly(self, entry: Entry, call: Call, scope: Scope) -> Any:
         probing = len(entry.stats.eager_ms) < TIMED_CALLS
         if probing:
             reserved = self._backend.reserved_bytes(call.device)
             random_state = global_random_state(call.device)
         stopwatch = self._backend.stopwatch(call.device)
-        result = self._function(*call.args, **call.kwargs)
+        result = self._run_eagerly(entry, call)
         stopwatch.stop()
-        self.entries.time(entry, stopwatch, scope.pieces if self._guarded else ())
+        self.entries.time(entry, stopwatch, scope.pieces if self._options.guarded else ())
         if probing:
             grown = self._backend.reserved_bytes(call.device) - reserved
             entry.stats.eager_bytes = max(entry.stats.eager_bytes, grown)
             if global_random_state(call.device) != random_state:
-                entry.close(State.DECLINED, UNSEEDED_DRAW)
-            elif not is_unchanged(
-                (call.args, call.kwargs), call.inputs.skeleton, call.inputs.tensors
-            ):
-                entry.close(State.DECLINED, CHANGES_ARGUMENTS)
+                self._decline_side_effect(entry, UNSEEDED_DRAW)
+            elif not call.is_unchanged():
+                self._decline_side_effect(entry, CHANGES_ARGUMENTS)
+            elif self._weights_changed():
+                self._decline_side_effect(entry, SETS_ATTRIBUTES)
         return result
 
-    def _replay(self, entry: Entry, graph: Graph, call: Call, scope: Scope) -> Any:
-        stats = entry.stats
-        timed = stats.state is State.TRIAL
+    def _decline_side_effect(self, entry: Entry, reason: str) -> None:
+        entry.move(State.DECLINED, reason)
+        entry.is_pure, entry.has_side_effects = False, True
+        if current.watch is not None:
+            current.watch.report()
+
+    def _replay(self, entry: Entry, graph: Graph, call: Call, scope: Scope | None) -> Any:
+        """Without a scope, it is a new graph's first replay, which uploads it and is not timed."""
+        stats, every = entry.stats, self._options.verify
+        if not graph.is_pure and current.watch is not None:
+            current.watch.report()
+        doubted = every > 0 and (self.replays + 1) % every == 0
+        seeds = [generator.get_state() for generator in call.inputs.generators] if doubted else []
+        timed = scope is not None and stats.state is State.TRIAL
         stopwatch = self._backend.stopwatch(call.device) if timed else None
         started = time.perf_counter()
         try:
             result = graph.replay(call)
         except GuardFailed:
+            assert scope is not None
             self.entries.guard_failed(entry, _ms_since(started))
             scope.pieces.clear()
-            return self._watch(entry, call, scope)
-        if stopwatch is not None and not scope.captured:
+            return self._time_eagerly(entry, call, scope)
+        if stopwatch is not None and scope is not None and not scope.captured:
             stopwatch.stop()
             self.entries.time(entry, stopwatch, None)
         stats.replays += 1
-        self.entries.ledger.lost_ms -= stats.saving_ms
+        self.replays += 1
+        self.entries.totals.lost_ms -= stats.saving_ms
+        return self._verify(entry, call, result, seeds) if doubted else result
+
+    def _verify(self, entry: Entry, call: Call, replayed: Any, seeds: list[Any]) -> Any:
+        for generator, seed in zip(call.inputs.generators, seeds, strict=True):
+            generator.set_state(seed)
+        result = self._run_eagerly(entry, call)
+        entry.stats.verified += 1
+        if not _same_result(replayed, result, call.device.type):
+            entry.move(State.DROPPED, "a replay differed from eager")
+            warnings.warn(
+                f"graphcache: a replay of {entry.stats.layout} differed from eager, so earlier "
+                "ones may have too. This layout now runs eagerly. The function reads something "
+                "that is neither an argument nor in its modules, or is not deterministic.",
+                GraphCacheWarning,
+                stacklevel=2,
+            )
         return result
 
     def _capture(self, entry: Entry, call: Call, budget: int) -> Any:
+        undo = self._weights.undoer()
         self._build(entry, call, budget, PlainGraph, (self._function, call), 0.0)
+        if self._weights_changed():  # To tensors that hold nothing yet, as a capture runs nothing.
+            undo()
+            self._decline_side_effect(entry, SETS_ATTRIBUTES)
+        graph = entry.graph
+        if isinstance(graph, PlainGraph) and not graph.is_pure and self._options.verify:
+            entry.move(State.DECLINED, "writes to its weights, which verify= would do twice")
+        elif isinstance(graph, PlainGraph) and graph.operators is not None:
+            # Such a function may skip a host read when captured, and take a more general path.
+            with intercepted(
+                watch := WriteWatch(block=bool(current.watch and current.watch.blocks))
+            ):
+                result = self._function(*call.args, **call.kwargs)
+            if watch.operators != graph.operators:
+                entry.move(State.DECLINED, "takes another path when captured: give guarded=True")
+            if watch.wrote and current.watch is not None:
+                current.watch.report()
+            if entry.graph is None or not graph.is_pure:
+                return result
         if entry.graph is None:
-            return self._function(*call.args, **call.kwargs)
-        entry.stats.replays += 1
-        return entry.graph.replay(call)  # Untimed: the first replay uploads the graph.
+            return self._run_eagerly(entry, call)
+        return self._replay(entry, entry.graph, call, None)
 
     def _record_and_capture(self, entry: Entry, call: Call, budget: int, scope: Scope) -> Any:
-        tracer = Tracer(call, self.weights.tensors(), budget)
+        tracer = Tracer(call, self._weights.tensors, budget)
         started = time.perf_counter()
         result = tracer.record(self._function)
         timing = entry.stats.fastest
@@ -150,13 +248,20 @@ class Dispatcher:
         extra_ms = max(own_ms - (timing.own_ms if timing else 0.0), 0.0)
         if scope.pieces and len(entry.stats.eager_ms) < TIMED_CALLS:
             self.entries.retime_pieces(entry, scope.pieces)
-        refusal = tracer.refusal or self._policy.judge_recording(entry.stats, tracer.waited_ms)
-        if refusal is not None:
-            entry.close(State.DECLINED, refusal)
-            self._charge(entry, extra_ms)
-        else:
-            recording = (tracer.tape, call, result, tracer.checks)
+        side_effect = SETS_ATTRIBUTES if self._weights_changed() else None
+        refusal = (
+            side_effect
+            or tracer.refusal
+            or self._policy.judge_recording(entry.stats, tracer.waited_ms)
+        )
+        if refusal is None:
+            recording = (tracer.tape, call, tracer.outputs, tracer.checks)
             self._build(entry, call, budget, GuardedGraph, recording, extra_ms)
+            return result
+        entry.move(State.DECLINED, refusal)
+        self.entries.charge(entry, extra_ms)
+        if refusal in (SETS_ATTRIBUTES, CHANGES_ARGUMENTS, UNSEEDED_DRAW):
+            self._decline_side_effect(entry, refusal)
         return result
 
     def _build(
@@ -171,7 +276,7 @@ class Dispatcher:
         stopwatch = self._backend.stopwatch(call.device)
         graph, failure = None, None
         try:
-            graph = kind(call, self.weights.tensors(), self._backend)
+            graph = kind(call, self._weights.tensors, self._backend)
             graph.capture(*source)
         except Declined as refusal:
             failure = str(refusal)
@@ -180,17 +285,22 @@ class Dispatcher:
         # Outside the handlers, whose tracebacks keep tensors of the pool alive.
         if failure is not None:
             entry.graph = graph
-            entry.close(State.DECLINED, failure)
+            entry.move(State.DECLINED, failure)
         elif graph is not None:
+            entry.is_pure = graph.is_pure and kind is PlainGraph
             self.entries.admit(entry, graph, budget)
         stopwatch.stop()
-        self._charge(entry, spent_ms + stopwatch.host_ms)
+        self.entries.charge(entry, spent_ms + stopwatch.host_ms)
 
-    def _charge(self, entry: Entry, cost_ms: float) -> None:
-        entry.stats.capture_ms = cost_ms
-        self.entries.ledger.lost_ms += cost_ms
-        if entry.stats.pool_bytes and (timing := entry.stats.fastest) and timing.own_ms:
-            self.entries.ledger.cost_ratio = cost_ms / timing.own_ms
+
+def _same_result(left: Any, right: Any, device_type: str) -> bool:
+    try:
+        first, second = Flattened(left, device_type), Flattened(right, device_type)
+    except Declined:
+        return False
+    forms = [[(t.shape, t.dtype, t.device) for t in flat.tensors] for flat in (first, second)]
+    alike = first.skeleton == second.skeleton and forms[0] == forms[1]
+    return alike and all(map(same_bits, first.tensors, second.tensors))
 
 
 def _ms_since(started: float) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from graphcache.backends.base import Stopwatch
-from graphcache.policy import Trial
+from graphcache.policy import Decision, Policy
 from graphcache.runtime.graph import Graph, bytes_held_on
 from graphcache.stats import CacheStats, LayoutStats, State, Timing
 
@@ -17,14 +17,24 @@ _MAX_PENDING = 64
 
 @dataclass(eq=False)
 class Entry:
+    """One layout. Its state changes in `move` alone."""
+
     stats: LayoutStats
     device: torch.device
     device_bytes: int
     graph: Graph | None = None
+    is_pure: bool = False
+    """Whether a watched call has shown that it writes nothing outside, whatever its data."""
+    has_side_effects: bool = False
+    """Whether it changes Python's state, which no watch on operators can stop."""
 
-    def close(self, state: State, reason: str) -> None:
+    @property
+    def is_closed(self) -> bool:
+        return self.stats.state in (State.DECLINED, State.DROPPED)
+
+    def move(self, state: State, reason: str) -> None:
         self.stats.state, self.stats.reason = state, reason
-        if self.graph is not None:
+        if self.is_closed and self.graph is not None:
             self.graph.release()
             self.graph = None
 
@@ -38,27 +48,26 @@ class _Pending:
 
 
 class Entries:
-    def __init__(self, policy: Trial) -> None:
-        self.entries: OrderedDict[Hashable, Entry] = OrderedDict()
+    def __init__(self, policy: Policy) -> None:
+        self.by_key: OrderedDict[Hashable, Entry] = OrderedDict()
         """Least recently called first."""
-        self.ledger = CacheStats()
+        self.totals = CacheStats()
         self._policy = policy
         self._pending: list[_Pending] = []
         self._unjudged: set[Entry] = set()
 
     def find(self, key: Hashable) -> Entry | None:
-        entry = self.entries.get(key)
+        entry = self.by_key.get(key)
         if entry is not None:
-            self.entries.move_to_end(key)
+            self.by_key.move_to_end(key)
         return entry
 
     def add(self, key: Hashable, entry: Entry) -> None:
-        if len(self.entries) >= _MAX_LAYOUTS:
+        if len(self.by_key) >= _MAX_LAYOUTS:
             # One-off shapes make way first, so that they cannot push out the graphs.
-            idle = (key for key, old in self.entries.items() if old.graph is None)
-            oldest = next(idle, next(iter(self.entries)))
-            self.entries.pop(oldest).close(State.DROPPED, "forgotten")
-        self.entries[key] = entry
+            idle = (key for key, old in self.by_key.items() if old.graph is None)
+            self.by_key.pop(next(idle, next(iter(self.by_key)))).move(State.DROPPED, "forgotten")
+        self.by_key[key] = entry
 
     def time(self, entry: Entry, stopwatch: Stopwatch, pieces: Sequence[Stopwatch] | None) -> None:
         if len(self._pending) < _MAX_PENDING:
@@ -74,13 +83,19 @@ class Entries:
             pieces[-1].wait()  # The recording is about to be checked, which waits anyway.
             pieces_ms, backlog_ms = _totals(pieces)
             total_ms = first.own_ms + pieces_ms
-            self.ledger.latest = Timing(total_ms, total_ms, pieces_ms, backlog_ms)
-            entry.stats.add_eager(self.ledger.latest)
+            self.totals.latest = Timing(total_ms, total_ms, pieces_ms, backlog_ms)
+            entry.stats.add_eager(self.totals.latest)
 
     def guard_failed(self, entry: Entry, wasted_ms: float) -> None:
         entry.stats.guard_failures += 1
-        self.ledger.lost_ms += wasted_ms
+        self.totals.lost_ms += wasted_ms
         self._unjudged.add(entry)
+
+    def charge(self, entry: Entry, cost_ms: float) -> None:
+        entry.stats.capture_ms = cost_ms
+        self.totals.lost_ms += cost_ms
+        if entry.stats.pool_bytes and (timing := entry.stats.fastest) and timing.own_ms:
+            self.totals.cost_ratio = cost_ms / timing.own_ms
 
     def judge(self) -> None:
         while self._unjudged:
@@ -88,37 +103,36 @@ class Entries:
             if entry.graph is None:
                 continue
             stats = entry.stats
-            state, reason = self._policy.judge(stats, entry.device_bytes)
+            decision = Decision(*self._policy.judge(stats, entry.device_bytes))
             if stats.replay_ms and stats.fastest and stats.fastest.own_ms:
-                self.ledger.saving_ratio = min(stats.saving_ms / stats.fastest.own_ms, 1.0)
-            if state is not State.DROPPED:
-                stats.state, stats.reason = state, reason
-            elif stats.guard_failures:  # That says nothing of other layouts.
-                entry.close(state, reason)
+                self.totals.saving_ratio = min(stats.saving_ms / stats.fastest.own_ms, 1.0)
+            # Failed guards say nothing of other layouts.
+            if decision.state is State.DROPPED and not stats.guard_failures:
+                self._drop(entry, decision.reason)
             else:
-                self._drop(entry, reason)
+                entry.move(*decision)
 
     def admit(self, entry: Entry, graph: Graph, budget_bytes: int) -> None:
         """Gives the entry its graph, within the bound on all graphs of the device."""
         entry.graph, entry.stats.pool_bytes = graph, graph.nbytes
-        others = [e for e in self.entries.values() if e.graph and e is not entry]
+        others = [e for e in self.by_key.values() if e.graph and e is not entry]
         others = [other for other in others if other.device == entry.device]
         evictable = sum(other.stats.pool_bytes for other in others)
         if bytes_held_on(entry.device) - evictable > budget_bytes:
             self._drop(entry, "does not fit in the memory bound")
             return
         while others and bytes_held_on(entry.device) > budget_bytes:
-            others.pop(0).close(State.DROPPED, "made room for a newer graph")
+            others.pop(0).move(State.DROPPED, "made room for a newer graph")
 
     def release_graphs(self, reason: str) -> None:
-        for entry in self.entries.values():
+        for entry in self.by_key.values():
             if entry.graph is not None:
-                entry.close(State.DROPPED, reason)
+                entry.move(State.DROPPED, reason)
 
     def _drop(self, entry: Entry, reason: str) -> None:
-        entry.close(State.DROPPED, reason)
+        entry.move(State.DROPPED, reason)
         if fastest := entry.stats.fastest:
-            self.ledger.dropped_eager_ms = min(self.ledger.dropped_eager_ms, fastest.device_ms)
+            self.totals.dropped_eager_ms = min(self.totals.dropped_eager_ms, fastest.device_ms)
 
     def _read(self, pending: _Pending) -> bool:
         device_ms = pending.stopwatch.device_ms()
@@ -128,8 +142,8 @@ class Entries:
             pending.entry.stats.replay_ms.append(device_ms)
             self._unjudged.add(pending.entry)
             return True
-        self.ledger.latest = Timing(device_ms, pending.stopwatch.host_ms, *_totals(pending.pieces))
-        pending.entry.stats.add_eager(self.ledger.latest)
+        self.totals.latest = Timing(device_ms, pending.stopwatch.host_ms, *_totals(pending.pieces))
+        pending.entry.stats.add_eager(self.totals.latest)
         return True
 
 

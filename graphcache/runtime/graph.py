@@ -8,11 +8,17 @@ import torch
 from torch import Tensor
 
 from graphcache.backends.base import Backend
-from graphcache.errors import CHANGES_ARGUMENTS, Declined
+from graphcache.context import current
+from graphcache.errors import CHANGES_ARGUMENTS, UNSEEDED_DRAW, WRITES_TO_INPUTS, Declined
 from graphcache.key import Call
-from graphcache.tensors.layout import Buffer, exact_copy
-from graphcache.tensors.pytree import Skeleton, flatten_result, is_unchanged, rebuild
+from graphcache.runtime.outputs import Outputs
+from graphcache.tensors.layout import Buffers, storage_of
+from graphcache.tensors.pytree import Skeleton, flatten_result
+from graphcache.tensors.rebuild import rebuild
 from graphcache.tensors.torch_state import autocast_cache_off
+from graphcache.tracing import patches
+from graphcache.tracing.intercept import intercepted
+from graphcache.tracing.writes import WriteWatch
 
 _alive: "weakref.WeakSet[Graph]" = weakref.WeakSet()
 
@@ -25,18 +31,25 @@ def bytes_held_on(device: torch.device) -> int:
 class Graph:
     """Subclasses fill the pool in `capture`."""
 
+    is_pure = True
+    """Whether a replay changes nothing outside, so that it may be thrown away."""
+    _skeleton: Skeleton
+
     def __init__(self, call: Call, weights: Sequence[Tensor], backend: Backend) -> None:
         self.device = call.device
         self.nbytes = 0
-        self._inputs: list[Buffer] = []
+        self._weights = list(weights)
         # A replaced weight's address must not be reused while a replay may still read it.
-        self._weights = [weight.detach() for weight in weights]
+        self._memory = [weight.detach() for weight in weights]
         self._values: list[Any] = []
+        self._inputs = Buffers([])
+        self._outputs: Outputs | None = None
         self._pool = backend.pool(call.device)
         _alive.add(self)
 
-    def start_early(self, call: Call) -> None:
-        """May launch the call's replay at once, on the chance that the weights are unchanged."""
+    def launch(self, call: Call) -> None:
+        """Sets the device to work, so that the host may check the weights meanwhile."""
+        raise NotImplementedError
 
     def replay(self, call: Call) -> Any:
         raise NotImplementedError
@@ -45,59 +58,69 @@ class Graph:
         self.nbytes = 0
         # The pool frees only what no tensor points into any more.
         self._values.clear()
-        self._inputs, self._weights = [], []
+        self._inputs, self._outputs, self._weights, self._memory = Buffers([]), None, [], []
         self._pool.release()
 
     def __del__(self) -> None:
         if hasattr(self, "_pool"):
             self.release()
 
-    def _buffers(self, examples: Sequence[Tensor]) -> list[Buffer]:
-        return [Buffer(tensor) for tensor in self._pool.keep(examples)]
-
-    def _load(self, call: Call) -> None:
-        for buffer, tensor in zip(self._inputs, call.inputs.tensors, strict=True):
-            buffer.fill(tensor)
+    def _result(self, tensors: Sequence[Tensor], call: Call) -> Any:
+        assert self._outputs is not None
+        return rebuild(self._skeleton, self._outputs.collect(tensors, call.inputs.tensors))
 
 
 class PlainGraph(Graph):
+    operators: list[Any] | None = None
+    """What was captured, where the function asked if it was, and so may do otherwise in eager."""
+
     def capture(self, function: Callable[..., Any], call: Call) -> None:
-        self._inputs = self._buffers(call.inputs.tensors)
-        tensors = [buffer.tensor for buffer in self._inputs]
-        versions, weight_versions = _versions(tensors), _versions(self._weights)
-        args, kwargs = rebuild(call.inputs.skeleton, tensors)
+        self._inputs = Buffers(self._pool.keep(call.inputs.tensors))
+        # Stand-ins, since the function may reshape them in place or give them attributes.
+        given = call.with_tensors([tensor.detach() for tensor in self._inputs.tensors])
+        was_changed, versions = call.change_detector(given), _versions(given.tensors)
         # The closure must not hold this graph or the call, or neither would be freed on time.
-        outputs, device = self._values, call.device
+        (args, kwargs), outputs, device, watch = (
+            given.value,
+            self._values,
+            call.device,
+            WriteWatch(),
+        )
         skeletons: list[Skeleton] = []
 
         def work() -> None:
-            result = flatten_result(function(*args, **kwargs), device)
-            outputs[:], skeletons[:] = result.tensors, [result.skeleton]
+            with autocast_cache_off(), intercepted(None if skeletons else watch):
+                result = function(*args, **kwargs)
+            flat = flatten_result(result, device)
+            outputs[:], skeletons[:] = flat.tensors, [flat.skeleton]
 
-        with autocast_cache_off():
-            self._launch = self._pool.capture(work)
-        if versions != _versions(tensors):
-            raise Declined("writes to its inputs")
-        if not is_unchanged((args, kwargs), call.inputs.skeleton, tensors):
+        outer, current.watch, current.asked_about_capture = current.watch, None, False
+        try:
+            with patches.watched():
+                self._launch = self._pool.capture(work)
+        finally:
+            current.watch = outer
+        storages = set(map(storage_of, self._inputs.tensors))
+        if versions != _versions(given.tensors) or not storages.isdisjoint(watch.storages):
+            raise Declined(WRITES_TO_INPUTS)
+        if watch.drew:
+            raise Declined(UNSEEDED_DRAW)
+        if was_changed():
             raise Declined(CHANGES_ARGUMENTS)
-        # A replay that turns out to be stale is thrown away, so it must have changed nothing.
-        self._is_pure = None not in weight_versions and weight_versions == _versions(self._weights)
-        self._skeleton = skeletons[0]
+        self.is_pure, self._skeleton = not watch.wrote, skeletons[0]
+        self.operators = watch.operators if current.asked_about_capture else None
+        self._outputs = Outputs(self._values, given.tensors, self._weights)
         self.nbytes = self._pool.nbytes()
 
-    def start_early(self, call: Call) -> None:
-        if self._is_pure:
-            self._start(call)
+    def launch(self, call: Call) -> None:
+        self._inputs.fill(call.inputs.tensors)
+        self._launch()
+        call.launched = True
 
     def replay(self, call: Call) -> Any:
         if not call.launched:
-            self._start(call)
-        return rebuild(self._skeleton, [exact_copy(tensor) for tensor in self._values])
-
-    def _start(self, call: Call) -> None:
-        self._load(call)
-        self._launch()
-        call.launched = True
+            self.launch(call)
+        return self._result(self._values, call)
 
 
 def _versions(tensors: Sequence[Tensor]) -> list[int | None]:

@@ -1,91 +1,213 @@
-"""Takes nested arguments and results apart into tensors and a hashable rest."""
+"""Takes nested arguments and results apart into tensors and a hashable rest.
 
+torch's pytree equates 0.0 with -0.0 and loses aliasing, so only its registry is used, by the
+private name `SUPPORTED_NODES`. Other objects come apart as `copy` takes them apart.
+"""
+
+import dataclasses
 import enum
-from collections.abc import Sequence
-from typing import Any
+import types
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import SUPPORTED_NODES
 
 from graphcache.errors import Declined
+from graphcache.tensors.layout import PLAIN_TENSORS, Layout, is_dense, is_wrapper
+from graphcache.tensors.read_only import ReadOnly
 
 Skeleton = tuple[Any, ...]
 
-_PLAIN = (type(None), bool, int, str, bytes, enum.Enum, torch.dtype, torch.device)
-PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+_ATOMS = {type(None), bool, int, str, bytes, torch.dtype, torch.device}
+_OTHER_ATOMS = (int, str, bytes, enum.Enum, type, torch.layout, torch.memory_format, type(...))
+_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType)
+_VALUES = (slice, range, complex)
+_CONTAINERS = (dict, list, OrderedDict)
+
+
+class Hashed:
+    """A large key, hashed once."""
+
+    __slots__ = ("_hash", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._hash = value, hash(value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Hashed and self._hash == other._hash and self.value == other.value
+
+
+class Parts(NamedTuple):
+    """A `ReadOnly`, taken apart."""
+
+    key: Hashed
+    """Its skeleton and its tensors' layouts."""
+    tensors: list[Tensor]
+    originals: list[Tensor]
 
 
 class Flattened:
-    """A value's distinct tensors and generators, and the skeleton that puts them back."""
+    """A value's distinct tensors and generators, and the skeleton that puts them back.
 
-    def __init__(self, value: Any) -> None:
+    With a `device_type` other than the CPU, a scalar on the host counts as a plain value.
+    """
+
+    def __init__(self, value: Any, device_type: str = "cpu", *, opaque: bool = False) -> None:
         self.tensors: list[Tensor] = []
+        """Of plain types: a subclass's memory is given as a plain tensor."""
+        self.originals: list[Tensor] = []
+        self.layouts: list[Layout] = []
+        """Of the tensors outside any `ReadOnly`, whose own are in the skeleton."""
+        self.read_only: list[range] = []
+        """Where the tensors of each `ReadOnly` stand."""
         self.generators: list[torch.Generator] = []
-        self._positions: dict[int, int] = {}
-        self.skeleton = self._take_apart(value)
+        self.objects: list[Any] = []
+        """Whatever could be changed in place, outermost first."""
+        self._device_type = device_type
+        self._opaque = opaque
+        self._wrappers = 0
+        self._seen: dict[int, Skeleton] = {}
+        try:
+            self.skeleton = self._take_apart(value)
+        except RecursionError:
+            raise Declined("a value that is nested too deeply") from None
+
+    def same_as(self, other: "Flattened") -> bool:
+        return (self.skeleton, self.layouts) == (other.skeleton, other.layouts) and list(
+            map(id, self.originals)
+        ) == list(map(id, other.originals))
 
     def _take_apart(self, value: Any) -> Skeleton:
         kind = type(value)
-        if kind in PLAIN_TENSORS:
-            if not is_dense(value):
-                raise Declined("a sparse, nested, quantised or conjugate tensor")
-            return ("tensor", self._position(value, self.tensors))
-        if kind is torch.Generator:
-            return ("generator", self._position(value, self.generators))
+        if kind in _ATOMS:
+            return ("plain", kind, value)
+        if kind is tuple:
+            kinds = set(map(type, value))
+            if len(kinds) == 1 and kinds <= _ATOMS:  # Such as a wide table's names.
+                return ("plain", kinds.pop(), value)
+            return ("tuple", kind, tuple(map(self._take_apart, value)))
         if kind is float:
             return ("float", value.hex())  # Tells -0.0 from 0.0, and lets NaN equal itself.
-        if isinstance(value, _PLAIN):
-            return ("plain", kind, value)
-        if kind is dict:
-            return ("dict", tuple(map(self._take_apart, value.items())))
-        if kind in (list, tuple, torch.Size) or _is_named_tuple(value):
-            return ("sequence", kind, tuple(map(self._take_apart, value)))
-        raise Declined(f"a value of type {kind.__name__}, which may hold state")
-
-    def _position(self, value: Any, found: list[Any]) -> int:
         # One tensor passed twice stays one: attention takes another path if `query is key`.
-        position = self._positions.setdefault(id(value), len(found))
-        if position == len(found):
-            found.append(value)
-        return position
+        if (known := self._seen.get(id(value))) is not None:
+            return known
+        if isinstance(value, Tensor):
+            return self._tensor(value)
+        if isinstance(value, _OTHER_ATOMS) or (self._opaque and isinstance(value, _FUNCTIONS)):
+            return ("plain", kind, value)
+        if kind is torch.Size or _is_named_tuple(value):
+            return ("tuple", kind, tuple(map(self._take_apart, value)))
+        if kind is torch.Generator:
+            self._seen[id(value)] = node = ("generator", len(self.generators))
+            self.generators.append(value)
+            return node
+        self._note(value)
+        if kind in _CONTAINERS and not value and not getattr(value, "__dict__", None):
+            return ("empty", kind)
+        if kind is dict:
+            return ("dict", self._take_apart(tuple(value)), self._take_apart(tuple(value.values())))
+        if kind is list:
+            return ("list", self._take_apart(tuple(value)))
+        if kind is ReadOnly:
+            return self._read_only(value)
+        return self._object(value)
 
+    def _note(self, value: Any) -> None:
+        self._seen[id(value)] = ("again", len(self.objects))
+        self.objects.append(value)
 
-def rebuild(
-    skeleton: Skeleton, tensors: Sequence[Tensor], generators: Sequence[torch.Generator] = ()
-) -> Any:
-    match skeleton:
-        case ("tensor", position):
-            return tensors[position]
-        case ("generator", position):
-            return generators[position]
-        case ("float", digits):
-            return float.fromhex(digits)
-        case ("plain", _, value):
-            return value
-        case ("dict", items):
-            return dict(rebuild(item, tensors, generators) for item in items)
-        case ("sequence", kind, parts):
-            make: Any = getattr(kind, "_make", kind)
-            return make([rebuild(part, tensors, generators) for part in parts])
-    raise ValueError(f"not a skeleton: {skeleton}")
+    def _tensor(self, value: Tensor) -> Skeleton:
+        if type(value) in PLAIN_TENSORS:
+            return self._with_memory(value, value)
+        with torch._C.DisableTorchFunctionSubclass():
+            if not is_wrapper(value):
+                return self._with_memory(value, value.as_subclass(Tensor))
+            if not is_dense(value) or value.requires_grad:
+                raise Declined("a tensor subclass that is sparse, nested or requires gradients")
+            form = value.shape, value.stride(), value.storage_offset(), value.dtype, value.device
+        self._note(value)
+        self._wrappers += 1
+        state = self._take_apart(object.__getstate__(value))
+        self._wrappers -= 1
+        return ("wrapper", type(value), form, state)
 
+    def _with_memory(self, value: Tensor, plain: Tensor) -> Skeleton:
+        if not is_dense(plain):
+            raise Declined("a sparse, nested, quantised or conjugate tensor")
+        grad = value.grad if value.is_leaf else None
+        bare = type(value) is Tensor and not (value.requires_grad or vars(value)) and grad is None
+        layout = Layout.of(plain)
+        if bare and self._is_literal(layout):
+            self._note(value)
+            return ("literal", layout, self._take_apart(plain.item() if plain.numel() else None))
+        self._seen[id(value)] = node = ("tensor", len(self.tensors))
+        self.tensors.append(plain)
+        self.originals.append(value)
+        self.layouts.append(layout)
+        if bare:
+            return node
+        self._note(value)
+        self._seen[id(value)] = node
+        extras = self._take_apart((dict(vars(value)), grad))
+        return ("dressed", node[1], type(value), value.requires_grad, extras)
 
-def is_unchanged(arguments: Any, skeleton: Skeleton, tensors: Sequence[Tensor]) -> bool:
-    try:
-        now = Flattened(arguments)
-    except Declined:
-        return False
-    return now.skeleton == skeleton and list(map(id, now.tensors)) == list(map(id, tensors))
+    def _is_literal(self, layout: Layout) -> bool:
+        if layout.device.type == "cpu" != self._device_type:
+            return all(size == 1 for size in layout.shape) or 0 in layout.shape
+        return 0 in layout.shape and (self._opaque or self._wrappers > 0)
 
+    def _read_only(self, state: ReadOnly[Any]) -> Skeleton:
+        if state.parts is None:
+            flat = Flattened(state.value, self._device_type, opaque=True)
+            if flat.generators or flat.read_only:
+                raise Declined("a ReadOnly holds a random generator or another ReadOnly")
+            key = Hashed((flat.skeleton, tuple(flat.layouts)))
+            state.parts = Parts(key, flat.tensors, flat.originals)
+        places = range(len(self.tensors), len(self.tensors) + len(state.parts.tensors))
+        self.tensors += state.parts.tensors
+        self.originals += state.parts.originals
+        self.read_only.append(places)
+        return ("read only", state.parts.key, places.start, places.stop)
 
-def is_dense(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not (
-        tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
-    )
+    def _object(self, value: Any) -> Skeleton:
+        kind = type(value)
+        registered = None if kind in (OrderedDict, defaultdict) else SUPPORTED_NODES.get(kind)
+        if not (
+            registered
+            or self._opaque
+            or kind in _VALUES
+            or isinstance(value, Mapping)
+            or _is_dataclass(value)
+        ):
+            raise Declined(f"a value of type {kind.__name__}, which may hold state")
+        try:
+            if registered:
+                return self._registered(kind, *registered.flatten_fn(value))
+            make, *rest = value.__reduce_ex__(4)
+            args, state, items, pairs = (*rest, None, None, None)[:4]
+            contents = state, tuple(items or ()), tuple(pairs or ())
+            return ("object", make, self._take_apart(args), self._take_apart(contents))
+        except Declined:
+            raise
+        except Exception:
+            raise Declined(f"a value of type {kind.__name__}, which cannot be copied") from None
+
+    def _registered(self, kind: type, children: Any, context: Any) -> Skeleton:
+        parts = self._take_apart(tuple(children))
+        before, self._opaque = self._opaque, True  # By pytree's rules, a context is static.
+        static = self._take_apart(context)
+        self._opaque = before
+        return ("registered", kind, parts, static)
 
 
 def flatten_result(result: Any, device: torch.device) -> Flattened:
-    flat = Flattened(result)
+    flat = Flattened(result, device.type)
     if flat.generators:
         raise Declined("returns a random generator")
     if any(tensor.device != device for tensor in flat.tensors):
@@ -93,5 +215,17 @@ def flatten_result(result: Any, device: torch.device) -> Flattened:
     return flat
 
 
+def is_unchanged(value: Any, before: Flattened, device: torch.device) -> bool:
+    try:
+        return Flattened(value, device.type).same_as(before)
+    except Declined:
+        return False
+
+
 def _is_named_tuple(value: Any) -> bool:
-    return isinstance(value, tuple) and (hasattr(value, "_make") or hasattr(value, "n_fields"))
+    named = isinstance(value, tuple) and (hasattr(value, "_make") or hasattr(value, "n_fields"))
+    return named and not getattr(value, "__dict__", None)
+
+
+def _is_dataclass(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, torch.nn.Module)

@@ -1,64 +1,120 @@
-"""Process and thread state that changes what a call computes."""
+"""Process and thread state that changes what a call computes.
+
+It is read before every recorded operator, so by the private getters that `torch.backends` wraps.
+"""
 
 import contextlib
+import functools
 import random
 import sys
-from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 
+_C: Any = torch._C
+_Setting = tuple[Callable[[], Any], Callable[[Any], Any]]
 
-class Autocast(NamedTuple):
+
+def _switch(getter: str, setter: str | None = None) -> _Setting:
+    return getattr(_C, f"_get_{getter}"), getattr(_C, f"_set_{setter or getter}")
+
+
+def _precision(backend: str, operation: str) -> _Setting:
+    return (
+        functools.partial(_C._get_fp32_precision_getter, backend, operation),
+        functools.partial(_C._set_fp32_precision_setter, backend, operation),
+    )
+
+
+def _reduction(half: str) -> _Setting:
+    get, put = _switch(f"cublas_allow_{half}_reduced_precision_reduction")
+    return get, lambda flags: put(*flags)
+
+
+_SETTINGS: tuple[_Setting, ...] = (
+    (torch.get_default_dtype, torch.set_default_dtype),
+    (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
+    (torch.get_num_threads, torch.set_num_threads),
+    *(_precision(b, o) for b in ("cuda", "mkldnn") for o in ("matmul", "conv", "rnn")),
+    _reduction("fp16"),
+    _reduction("bf16"),
+    _switch("cublas_allow_fp16_accumulation"),
+    _switch("blas_preferred_backend"),
+    _switch("linalg_preferred_backend"),
+    _switch("flash_sdp_enabled", "sdp_use_flash"),
+    _switch("mem_efficient_sdp_enabled", "sdp_use_mem_efficient"),
+    _switch("cudnn_sdp_enabled", "sdp_use_cudnn"),
+    _switch("math_sdp_enabled", "sdp_use_math"),
+    _switch("math_sdp_allow_fp16_bf16_reduction"),
+    (lambda: tuple(_C._get_sdp_priority_order()), lambda x: _C._set_sdp_priority_order(list(x))),
+    _switch("cudnn_enabled"),
+    _switch("cudnn_benchmark"),
+    _switch("cudnn_deterministic"),
+    _switch("mkldnn_enabled"),
+    (torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled),
+)
+_GETTERS = [getter for getter, _ in _SETTINGS]
+
+
+def kernel_settings() -> tuple[Any, ...]:
+    return tuple([getter() for getter in _GETTERS])
+
+
+def autocast_state(device_type: str) -> Hashable:
+    return torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type)
+
+
+class TorchState(NamedTuple):
+    """What one operator ran under."""
+
+    inference: bool
+    excluded_keys: int
+    """Of the dispatcher. They say whether autocast is on, and whether views are tracked."""
     device_type: str
-    enabled: bool
-    dtype: torch.dtype
+    autocast_dtype: torch.dtype
+    settings: tuple[Any, ...]
 
     @classmethod
-    def now(cls, device: torch.device) -> "Autocast":
-        kind = device.type
-        return cls(kind, torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind))
+    def now(cls, device_type: str, settings: tuple[Any, ...] | None = None) -> "TorchState":
+        return cls(
+            torch.is_inference_mode_enabled(),
+            _C._dispatch_tls_local_exclude_set().raw_repr(),
+            device_type,
+            torch.get_autocast_dtype(device_type),
+            settings or kernel_settings(),
+        )
 
-    def restored(self) -> torch.autocast:
-        return torch.autocast(self.device_type, self.dtype, self.enabled)
-
-
-def kernel_settings() -> Hashable:
-    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
-    return (
-        torch.get_default_dtype(),
-        torch.are_deterministic_algorithms_enabled(),
-        cuda.matmul.fp32_precision,
-        cuda.matmul.allow_fp16_reduced_precision_reduction,
-        cuda.matmul.allow_bf16_reduced_precision_reduction,
-        cuda.matmul.allow_fp16_accumulation,
-        cuda.flash_sdp_enabled(),
-        cuda.mem_efficient_sdp_enabled(),
-        cuda.cudnn_sdp_enabled(),
-        cuda.math_sdp_enabled(),
-        cudnn.enabled,
-        cudnn.benchmark,
-        cudnn.deterministic,
-        cudnn.conv.fp32_precision,  # type: ignore[attr-defined]
-    )
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(torch.inference_mode(self.inference))
+            undo.enter_context(torch.no_grad())
+            excluded = _C.DispatchKeySet.from_raw_repr(self.excluded_keys)
+            undo.enter_context(
+                _C._ForceDispatchKeyGuard(_C._dispatch_tls_local_include_set(), excluded)
+            )
+            kind = self.device_type
+            undo.callback(torch.set_autocast_dtype, kind, torch.get_autocast_dtype(kind))
+            torch.set_autocast_dtype(kind, self.autocast_dtype)
+            for (get, put), wanted in zip(_SETTINGS, self.settings, strict=True):
+                if (found := get()) != wanted:
+                    undo.callback(put, found)
+                    put(wanted)
+            yield
 
 
 def generator_state(generator: torch.Generator) -> Hashable:
     if generator.device.type == "cuda":
         return generator.device, generator.initial_seed(), generator.get_offset()
-    return tuple(generator.get_state().tolist())
-
-
-def default_generator_states(device: torch.device) -> Hashable:
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    return tuple(map(generator_state, generators))
+    return tuple(generator.get_state().view(torch.int64).tolist())
 
 
 def global_random_state(device: torch.device) -> Hashable:
     """Changes when anything draws from torch's, Python's or NumPy's default generator."""
-    state: list[Hashable] = [default_generator_states(device), random.getstate()]
+    state: list[Hashable] = [generator_state(torch.default_generator), random.getstate()]
+    if device.type == "cuda":
+        state.append(generator_state(torch.cuda.default_generators[device.index]))
     if numpy_random := sys.modules.get("numpy.random"):
         _, words, position, *_ = numpy_random.get_state()
         state.append((words.tobytes(), position))

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from graphcache.errors import GuardFailed
 from graphcache.tensors.layout import Layout, same_bits
-from graphcache.tensors.pytree import Flattened, Skeleton, rebuild
-from graphcache.tensors.torch_state import Autocast
+from graphcache.tensors.pytree import Flattened, Skeleton
+from graphcache.tensors.rebuild import rebuild
 
 
 def both(flag: Tensor | None, holds: Tensor) -> Tensor:
@@ -34,7 +34,9 @@ def shield(flag: Tensor, tensor: Tensor, seen_span: Tensor) -> Tensor:
     An operation that could assert thus sees only what eager would show it, or has shown it.
     """
     layout = Layout.of(tensor)
-    return layout.view(torch.where(flag, layout.span(tensor), seen_span))
+    safe = layout.view(torch.where(flag, layout.span(tensor), seen_span))
+    # Some kernels are chosen by whether an argument requires gradients.
+    return safe.requires_grad_() if tensor.requires_grad else safe
 
 
 def nonzero(mask: Tensor, count: int, stride: tuple[int, ...] | None = None) -> Tensor:
@@ -70,15 +72,14 @@ def with_shapes(function: Callable[..., Any], seen: Any) -> Callable[..., Any]:
 
 
 def opaque_call(
-    function: Callable[..., Any], arguments: Skeleton, seen: Flattened, autocast: Autocast
+    function: Callable[..., Any], arguments: Skeleton, seen: Flattened, device_type: str
 ) -> Callable[..., Sequence[Tensor]]:
-    expected = seen.skeleton, [Layout.of(tensor) for tensor in seen.tensors]
+    expected = seen.skeleton, seen.layouts
 
     def step(*tensors: Tensor) -> Sequence[Tensor]:
         args, kwargs = rebuild(arguments, tensors)
-        with autocast.restored():
-            result = Flattened(function(*args, **kwargs))
-        if (result.skeleton, [Layout.of(tensor) for tensor in result.tensors]) != expected:
+        result = Flattened(function(*args, **kwargs), device_type)
+        if (result.skeleton, result.layouts) != expected:
             raise GuardFailed("an opaque step changed its result's layout")
         return result.tensors
 

@@ -1,30 +1,29 @@
 """Writes one operator call, already run, onto a tape."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from graphcache.errors import WRITES_TO_INPUTS, Declined
+from graphcache.tensors.layout import is_borrowed, storage_of
 from graphcache.tracing import guards
-from graphcache.tracing.ops import DRAWS_BY_SHAPE, TRANSFERS, UNINITIALISED, Kind, Operator
+from graphcache.tracing.ops import (
+    DRAWS_BY_SHAPE,
+    TRANSFERS,
+    UNINITIALISED,
+    Kind,
+    Operator,
+    tensors_in,
+    written_by,
+)
 from graphcache.tracing.tape import Slot, SlotList, Step, Tape
-from graphcache.tracing.tensor_tracker import TensorTracker, is_borrowed, storage_of
+from graphcache.tracing.tensor_tracker import TensorTracker
 
 Args = Sequence[Any]
 Kwargs = dict[str, Any]
 _MASKS = (torch.bool, torch.uint8)
-
-
-def tensors_in(values: Iterable[Any]) -> list[Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += [item for item in value if isinstance(item, Tensor)]
-    return found
 
 
 class Lowering:
@@ -64,9 +63,7 @@ class Lowering:
         elif result.numel():
             target, seen = self._tracker.slot(result), self._tape.constant(result.clone())
             writes = self._mark_written([result], varying=False)
-            self._tape.steps.append(
-                Step(Tensor.copy_, (target, seen), {}, [target, seen], None, writes)
-            )
+            self._tape.add(Step(Tensor.copy_, (target, seen), {}, [target, seen], None, writes))
 
     def _guard(self, check: Any, *args: Any) -> None:
         self._tape.flag = self._tape.emit(check, self._tape.flag, *args)
@@ -74,9 +71,7 @@ class Lowering:
     def _host_constant(self, given: Tensor, result: Tensor) -> None:
         if given.numel() and is_borrowed(given):
             raise Declined("uses a tensor of unknown origin, which shares a NumPy array's memory")
-        if self._tracker.knows(given):
-            raise Declined("lifts a tensor that is not new")
-        self._tracker.add_constant(result)
+        self._tracker.add_literal(result)
 
     def _comparison(self, about: Operator, args: Args, kwargs: Kwargs, seen: bool) -> None:
         left, right, *tolerances = args
@@ -150,10 +145,7 @@ class Lowering:
         self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any, given: list[Tensor]
     ) -> None:
         tracker = self._tracker
-        written = tensors_in(
-            args[position] if position < len(args) else kwargs.get(name)
-            for position, name in about.written
-        )
+        written = written_by(about, args, kwargs)
         unlisted = about.kind is Kind.UNLISTED
         if not written and not unlisted and args and result is args[0]:
             return  # A conversion that had nothing to do.
@@ -165,24 +157,31 @@ class Lowering:
             return
 
         reads: list[Slot] = []
+        # A view of a shield would not share its base's later changes, whatever the schema says.
+        shared = set(map(storage_of, tensors_in([result]))) if unlisted else set()
+        exposed = (
+            [*written, *(tensor for tensor in given if storage_of(tensor) in shared)]
+            if unlisted
+            else written
+        )
         function = guards.with_shapes(op, guards.shapes_of(result)) if unlisted else op
         if about.kind is Kind.INDEXING and self._is_masked_fill(about, args):
             reads += tracker.slot(args[0]), tracker.readable(args[1][0])
             function, encoded = guards.fill_where, [*reads, args[2].item()]
         else:
             encoded = [
-                self._encode(arg, about, position == about.index_position, written, reads)
+                self._encode(arg, about, position == about.index_position, exposed, reads)
                 for position, arg in enumerate(args)
             ]
         named = {
-            name: self._encode(arg, about, False, written, reads) for name, arg in kwargs.items()
+            name: self._encode(arg, about, False, exposed, reads) for name, arg in kwargs.items()
         }
         writes = self._mark_written(written, varying)
         outputs = self._outputs(result, given, varying)
         if about.name in UNINITIALISED and type(outputs) is Slot:
             tracker.unwritten.add(self._tape.storages[outputs])
         pinned = unlisted and varying
-        self._tape.steps.append(Step(function, encoded, named, reads, outputs, writes, pinned))
+        self._tape.add(Step(function, encoded, named, reads, outputs, writes, pinned))
 
     def _is_masked_fill(self, about: Operator, args: Args) -> bool:
         """`x[mask] = 1` holds for any number of set elements, so it needs no guard."""
@@ -198,10 +197,10 @@ class Lowering:
         )
 
     def _encode(
-        self, arg: Any, about: Operator, is_index: bool, written: list[Tensor], reads: list[Slot]
+        self, arg: Any, about: Operator, is_index: bool, exposed: list[Tensor], reads: list[Slot]
     ) -> Any:
         if isinstance(arg, Tensor):
-            reads.append(self._argument(arg, about, is_index, written))
+            reads.append(self._argument(arg, about, is_index, exposed))
             return reads[-1]
         if not isinstance(arg, list | tuple) or not any(isinstance(a, Tensor) for a in arg):
             return arg
@@ -212,12 +211,12 @@ class Lowering:
             elif is_index and about.kind is Kind.INDEXING and item.dtype in _MASKS:
                 items += self._positions(item)
             else:
-                items.append(self._argument(item, about, is_index, written))
+                items.append(self._argument(item, about, is_index, exposed))
         reads += [item for item in items if type(item) is Slot]
         return items
 
     def _argument(
-        self, tensor: Tensor, about: Operator, is_index: bool, written: list[Tensor]
+        self, tensor: Tensor, about: Operator, is_index: bool, exposed: list[Tensor]
     ) -> Slot:
         tracker = self._tracker
         if tensor.device != tracker.device:
@@ -226,11 +225,10 @@ class Lowering:
             return self._tape.constant(tensor.clone() if stays else tensor.to(tracker.device))
         if tensor.numel() == 0:
             return self._tape.constant(tensor)
-        if about.kind in (Kind.FACTORY, Kind.VIEW) or any(tensor is other for other in written):
+        if about.kind in (Kind.FACTORY, Kind.VIEW) or any(tensor is other for other in exposed):
             return tracker.slot(tensor)
         if about.kind is Kind.UNLISTED or (is_index and about.kind is Kind.INDEXING):
-            # An unlisted view of a shield would not share its base's later changes.
-            return tracker.readable(tensor) if about.aliases else tracker.shielded(tensor)
+            return tracker.shielded(tensor)
         return tracker.readable(tensor)
 
     def _positions(self, mask: Tensor) -> list[Slot]:

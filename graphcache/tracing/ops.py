@@ -2,10 +2,12 @@
 
 import enum
 import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 
 class Kind(enum.Enum):
@@ -30,6 +32,8 @@ DRAWS_BY_SHAPE = {
     "bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_", "random_",
     "uniform_",
 }  # fmt: skip
+WAITS = (Kind.HOST_READ, Kind.COMPARISON, Kind.NONZERO, Kind.DYNAMIC)
+"""The kinds that bring something of the data to the host."""
 TRANSFERS = {"to", "_to_copy", "copy_", "type_as"}
 
 _NAMES = {
@@ -38,8 +42,8 @@ _NAMES = {
     Kind.NONZERO: "nonzero argwhere",
     Kind.HOST_CONSTANT: "lift_fresh lift_fresh_copy",
     Kind.METADATA: """can_cast detach_ dim is_complex is_contiguous is_floating_point is_pinned
-        is_same_size numel promote_types result_type size stride sym_is_contiguous sym_numel
-        sym_size sym_storage_offset sym_stride _has_compatible_shallow_copy_type""",
+        is_same_size numel promote_types record_stream result_type size stride sym_is_contiguous
+        sym_numel sym_size sym_storage_offset sym_stride _has_compatible_shallow_copy_type""",
     Kind.INDEXING: """embedding gather index index_add index_add_ index_copy index_copy_ index_put
         index_put_ _index_put_impl_ index_select scatter scatter_ scatter_add scatter_add_
         scatter_reduce scatter_reduce_ take take_along_dim""",
@@ -54,7 +58,9 @@ _NAMES = {
         count_nonzero cumprod cumsum fill_ flatten flip floor_divide isclose isfinite layer_norm
         linear log_softmax logsumexp masked_fill masked_fill_ matmul max mean min mm nanmean nansum
         prod repeat reshape resolve_conj resolve_neg roll rsub softmax sort special_ndtr
-        special_ndtri square square_ stack std sum to topk tril triu type_as var where zero_""",
+        special_ndtri square square_ stack std sum to topk tril triu type_as var where zero_
+        adaptive_avg_pool2d avg_pool2d conv1d conv2d conv3d dropout einsum gelu group_norm
+        max_pool2d relu relu_ rms_norm scaled_dot_product_attention silu silu_""",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 # Composite operators carry no tag for the host reads inside them.
@@ -63,6 +69,8 @@ _DYNAMIC_OVERLOADS = {
     "tensor_split.tensor_indices_or_sections", "where.default", "bernoulli_.Tensor",
 }  # fmt: skip
 
+_UPDATE_SWITCHES = ("training", "use_input_stats", "train")
+
 
 @dataclass(frozen=True, slots=True)
 class Operator:
@@ -70,8 +78,13 @@ class Operator:
     kind: Kind
     written: tuple[tuple[int, str], ...]
     """Position and name of each argument that it changes in place."""
+    write_switch: tuple[int, str] | None
+    """The argument that says whether running statistics are updated."""
     index_position: int | None
     draws: bool
+    """Whether it may. `is_drawing` says if it does with the given arguments."""
+    draw_switches: tuple[tuple[int, str, Any], ...]
+    """Position, name and default of the arguments of which any, if zero, stops it from drawing."""
     aliases: bool
     """Whether its result may be a view of an argument."""
 
@@ -83,12 +96,64 @@ def describe(op: Any) -> Operator:
     written = tuple(
         (position, argument.name)
         for position, argument in enumerate(arguments)
-        if argument.alias_info is not None and argument.alias_info.is_write
+        if (argument.alias_info is not None and argument.alias_info.is_write)
+        or _is_statistic(op, argument.name)
     )
+    switches = [(i, each.name) for i, each in enumerate(arguments) if each.name in _UPDATE_SWITCHES]
+    switch = switches[0] if switches and any(_is_statistic(op, x) for _, x in written) else None
     indices = [i for i, argument in enumerate(arguments) if argument.name in ("index", "indices")]
     draws = torch.Tag.nondeterministic_seeded in op.tags
+    stoppers = {*_UPDATE_SWITCHES, "dropout", "dropout_p", *(["p"] if "dropout" in name else [])}
+    draw_switches = tuple(
+        (i, x.name, x.default_value) for i, x in enumerate(arguments) if x.name in stoppers
+    )
     aliases = not written and any(value.alias_info is not None for value in op._schema.returns)
-    return Operator(name, _kind(op, name), written, indices[0] if indices else None, draws, aliases)
+    return Operator(
+        name,
+        _kind(op, name),
+        written,
+        switch,
+        indices[0] if indices else None,
+        draws,
+        draw_switches,
+        aliases,
+    )
+
+
+def written_by(about: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+    def given(position: int, name: str) -> Any:
+        return args[position] if position < len(args) else kwargs.get(name)
+
+    written = about.written
+    if about.write_switch is not None and given(*about.write_switch) is False:
+        written = tuple(each for each in written if not each[1].startswith("running_"))
+    return tensors_in(given(*each) for each in written)
+
+
+def is_drawing(about: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """By the arguments, since `rrelu` draws nothing on some data."""
+    return about.draws and not any(
+        (args[position] if position < len(args) else kwargs.get(name, default)) == 0
+        for position, name, default in about.draw_switches
+    )
+
+
+def tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += [item for item in value if isinstance(item, Tensor)]
+    return found
+
+
+def _is_statistic(op: Any, argument: str) -> bool:
+    """The norms' schemas do not say that they update their running statistics."""
+    name = op.overloadpacket.__name__
+    return argument.startswith("running_") and not name.endswith(
+        ("no_training", "no_update", "backward")
+    )
 
 
 def _kind(op: Any, name: str) -> Kind:

@@ -1,10 +1,12 @@
-"""Watches the ways in which data leaves a tensor without passing the dispatcher.
+"""Watches the ways in which a call gets past the dispatcher.
 
-The methods are replaced on `torch.Tensor` for the length of one recording. A `TorchFunctionMode`
-would tax every attribute access, and tensor subclasses switch it off.
+The methods are replaced for the length of one recording or capture. A `TorchFunctionMode` would
+tax every attribute access, tensor subclasses switch it off, and torch's fast paths shun it.
 """
 
 import contextlib
+import functools
+import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,10 +16,11 @@ import torch.utils.dlpack
 from torch import Tensor
 
 from graphcache.context import current
-from graphcache.tensors.pytree import PLAIN_TENSORS
+from graphcache.tensors.layout import is_wrapper
+from graphcache.tracing.intercept import intercepted
 
-# `torch.tensor([a, b])` reads its elements through the number methods, with dispatch modes off.
-_READS = ("tolist", "item", "__bool__", "__complex__", "__float__", "__index__", "__int__")
+Function = Callable[..., Any]
+
 _ESCAPES = {
     "data leaves through NumPy or Arrow": ("numpy", "__dlpack__", "apply_", "map_", "map2_"),
     "a kernel or library bypasses the dispatcher": (
@@ -26,54 +29,89 @@ _ESCAPES = {
         "untyped_storage",
     ),
 }
+# What TorchScript's interpreter does by itself, with no operator to see.
+_UNSEEN_IN_SCRIPTS = re.compile(r"prim::(tolist|SetAttr|fork|Print)|aten::(str|format\.)")
 _lock = threading.Lock()
-_recordings = 0
+_users = 0
 _patches = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
 def watched() -> Iterator[None]:
-    global _recordings
+    global _users
     with _lock:
-        _recordings += 1
-        if _recordings == 1:
+        _users += 1
+        if _users == 1:
             _install()
     try:
         yield
     finally:
         with _lock:
-            _recordings -= 1
-            if _recordings == 0:
+            _users -= 1
+            if _users == 0:
                 _patches.close()
 
 
 def _install() -> None:
-    for name in _READS:
-        _replace(Tensor, name, None)
+    _replace(Tensor, "tolist", _read)
     for reason, names in _ESCAPES.items():
         for name in names:
-            _replace(Tensor, name, f"{reason} ({name})")
+            _replace(Tensor, name, functools.partial(_escape, f"{reason} ({name})"))
     for module in (torch, torch.utils.dlpack):
-        _replace(module, "to_dlpack", "data leaves through DLPack")
+        _replace(module, "to_dlpack", functools.partial(_escape, "data leaves through DLPack"))
+    _replace(Tensor, "as_subclass", functools.partial(_retype, 0))
+    _replace(Tensor, "_make_subclass", functools.partial(_retype, 1), staticmethod)
+    for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        _replace(scripted, "__call__", _script)
+    _replace(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", _is_capturing)
 
 
-def _replace(owner: Any, name: str, refusal: str | None) -> None:
-    original: Callable[..., Any] | None = getattr(owner, name, None)
-    if original is None:
+def _replace(owner: Any, name: str, watcher: Function, bind: Any = lambda f: f) -> None:
+    if (original := getattr(owner, name, None)) is None:
         return
 
-    def watcher(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        tracer = current.tracer
-        if tracer is None or not tracer.listening or type(tensor) not in PLAIN_TENSORS:
-            return original(tensor, *args, **kwargs)
-        if refusal is None:
-            return tracer.host_read(original, tensor)
-        if tensor.numel():
-            tracer.decline(refusal)
-        return original(tensor, *args, **kwargs)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return watcher(original, *args, **kwargs)
 
     if name in vars(owner):
-        _patches.callback(setattr, owner, name, original)
+        _patches.callback(setattr, owner, name, vars(owner)[name])
     else:
         _patches.callback(delattr, owner, name)
-    setattr(owner, name, watcher)
+    setattr(owner, name, bind(replacement))
+
+
+def _read(original: Function, tensor: Tensor) -> Any:
+    if current.watch is not None:
+        current.watch.reads_data = True
+    if (tracer := current.tracer) is None or not tracer.listening or is_wrapper(tensor):
+        return original(tensor)
+    return tracer.host_read(original, tensor)
+
+
+def _escape(reason: str, original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    tracer = current.tracer
+    if tracer is not None and tracer.listening and not is_wrapper(tensor) and tensor.numel():
+        tracer.decline(reason)
+    return original(tensor, *args, **kwargs)
+
+
+def _retype(position: int, original: Function, *args: Any, **kwargs: Any) -> Any:
+    """These fail if a handler has already given the new tensor a Python object."""
+    with intercepted(None):
+        made = original(*args, **kwargs)
+        if current.tracer is not None and current.tracer.listening and not is_wrapper(made):
+            current.tracer.alias(made, args[position])
+    return made
+
+
+def _script(original: Function, script: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if current.tracer is not None and (
+        found := _UNSEEN_IN_SCRIPTS.search(str(script.inlined_graph))
+    ):
+        current.tracer.decline(f"TorchScript reads or writes unseen ({found[0]})")
+    return original(script, *args, **kwargs)
+
+
+def _is_capturing(original: Function) -> bool:
+    current.asked_about_capture = True
+    return bool(original())

@@ -1,12 +1,14 @@
 """A recorded call: a flat list of steps on numbered slots."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
 from graphcache.tensors.pytree import Skeleton
+from graphcache.tensors.torch_state import TorchState, autocast_cache_off
 
 
 class Slot(int):
@@ -31,6 +33,7 @@ class Step:
     pinned: bool = False
     """Runs even if nothing reads its values, because the caller may have read their shapes."""
     frees: list[Slot] = field(default_factory=list)
+    state: TorchState | None = None
 
     def output_slots(self) -> list[Slot]:
         if isinstance(self.outputs, list):
@@ -48,6 +51,8 @@ class Piece(Step):
 
 @dataclass
 class Tape:
+    state: TorchState
+    """What the next step runs under."""
     steps: list[Step] = field(default_factory=list)
     storages: list[int | None] = field(default_factory=list)
     """For each slot, the memory that it shares with its views."""
@@ -63,6 +68,10 @@ class Tape:
         self.storages.append(storage)
         return Slot(len(self.storages) - 1)
 
+    def add(self, step: Step) -> None:
+        step.state = self.state
+        self.steps.append(step)
+
     def constant(self, tensor: Tensor) -> Slot:
         slot = self.new_slot()
         self.fixed[slot] = tensor
@@ -71,7 +80,7 @@ class Tape:
     def emit(self, function: Callable[..., Any], *args: Any, storage: int | None = None) -> Slot:
         output = self.new_slot(storage)
         reads = [arg for arg in args if type(arg) is Slot]
-        self.steps.append(Step(function, args, {}, reads, output))
+        self.add(Step(function, args, {}, reads, output))
         return output
 
     def prune(self) -> None:
@@ -100,6 +109,14 @@ class Tape:
 
 
 def run_steps(steps: Sequence[Step], values: list[Any]) -> None:
+    with autocast_cache_off():
+        for state, alike in itertools.groupby(steps, lambda step: step.state):
+            assert state is not None
+            with state.restored():
+                _run(alike, values)
+
+
+def _run(steps: Iterable[Step], values: list[Any]) -> None:
     for step in steps:
         args = [
             values[arg]

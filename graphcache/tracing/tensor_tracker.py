@@ -6,23 +6,9 @@ import torch
 from torch import Tensor
 
 from graphcache.errors import Declined
-from graphcache.tensors.layout import Layout, exact_copy
-from graphcache.tensors.pytree import is_dense
+from graphcache.tensors.layout import Layout, address_of, exact_copy, is_dense, storage_of
 from graphcache.tracing import guards
 from graphcache.tracing.tape import Slot, Tape
-
-# The originals, since `patches` replaces the methods while recording.
-_data_ptr = torch._C.TensorBase.data_ptr
-_storage = torch._C.TensorBase.untyped_storage
-
-
-def storage_of(tensor: Tensor) -> int:
-    return _storage(tensor).data_ptr()
-
-
-def is_borrowed(tensor: Tensor) -> bool:
-    """Whether its memory is another library's, as after `from_numpy`."""
-    return not _storage(tensor).resizable()
 
 
 class TensorTracker:
@@ -42,6 +28,9 @@ class TensorTracker:
         self._known: dict[int, tuple[Slot, int, Tensor]] = {}
         self._on_host: dict[int, Tensor] = {}
         self._storages: set[int] = set()
+        self._inputs: set[int] = set()
+        self._trusted = {storage_of(weight) for weight in weights}
+        """Storages that need no shield."""
         self._room_bytes = budget_bytes
 
     def add(self, tensor: Tensor, varying: bool) -> Slot:
@@ -56,13 +45,36 @@ class TensorTracker:
         if varying:
             self.varying.add(storage)
         slot = self._tape.new_slot(storage)
-        self._known[id(tensor)] = (slot, _data_ptr(tensor), tensor)
+        self._known[id(tensor)] = (slot, address_of(tensor), tensor)
         return slot
 
     def add_foreign(self, tensor: Tensor) -> Slot:
         self._storages.add(storage_of(tensor))
         self.foreign.add(storage_of(tensor))
         return self.add(tensor, varying=True)
+
+    def add_inputs(
+        self, tensors: list[Tensor], literals: list[Tensor], read_only: list[range]
+    ) -> None:
+        with torch._C.DisableTorchFunctionSubclass():
+            self._tape.inputs = [self.add_foreign(t) if t.numel() else None for t in tensors]
+            self._inputs = set(map(storage_of, tensors))
+            self._on_host |= {id(tensor): tensor for tensor in literals if tensor.numel()}
+            # A key/value cache is large, and real numbers that are only read index nothing.
+            state = (tensors[position] for places in read_only for position in places)
+            self._trusted -= self._inputs
+            self._trusted |= {storage_of(t) for t in state if t.is_floating_point()}
+
+    def add_alias(self, made: Tensor, source: Tensor) -> None:
+        if source.device != self.device:
+            self.check_host(source)
+            self._on_host[id(made)] = made
+        elif source.numel():
+            self._tape.emit(Tensor.detach, self.slot(source))
+            self._tape.steps[-1].outputs = self.add(made, varying=False)
+
+    def has_storage(self, storage: int) -> bool:
+        return storage in self._storages or storage in self._trusted
 
     def add_constant(self, tensor: Tensor) -> None:
         """Later steps may write to it, so each replay starts from a copy."""
@@ -78,18 +90,26 @@ class TensorTracker:
         held = (*module.parameters(), *module.buffers())
         return all(id(tensor) in self._weights for tensor in held)
 
-    def knows(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._known or id(tensor) in self._on_host
+    def add_literal(self, tensor: Tensor) -> None:
+        """`torch.tensor` fills a new tensor's memory by itself, and then lifts it."""
+        if tensor.device == self.device and id(tensor) in self._known:
+            if self.varies(tensor):
+                raise Declined("lifts a tensor that is not new")
+            if storage_of(tensor) not in self.unwritten:
+                return
+            self.unwritten.discard(storage_of(tensor))
+        self.add_constant(tensor)
 
     def slot(self, tensor: Tensor) -> Slot:
         entry = self._known.get(id(tensor))
         if entry is None:
             if id(tensor) not in self._weights:
-                raise _unknown(tensor)
+                self.add_alias(tensor, self._on_same_memory(tensor))
+                return self._known[id(tensor)][0]
             slot = self.add_foreign(tensor)
             self._tape.fixed[slot] = tensor
             return slot
-        if entry[1] != _data_ptr(tensor):
+        if entry[1] != address_of(tensor):
             raise Declined("a tensor's memory was resized or replaced")
         return entry[0]
 
@@ -113,10 +133,19 @@ class TensorTracker:
 
     def shielded(self, tensor: Tensor) -> Slot:
         slot, tape = self.readable(tensor), self._tape
-        if tape.flag is None or not self.varies(tensor) or id(tensor) in self._weights:
+        if tape.flag is None or not self.varies(tensor) or tape.storages[slot] in self._trusted:
             return slot
         seen = tape.constant(Layout.of(tensor).span(tensor).clone())
         return tape.emit(guards.shield, tape.flag, slot, seen)
+
+    def _on_same_memory(self, tensor: Tensor) -> Tensor:
+        """`.data` makes a new object unseen. One on an input's memory may as well be a global."""
+        if is_dense(tensor) and tensor.numel() and storage_of(tensor) not in self._inputs:
+            address, layout = address_of(tensor), Layout.of(tensor)
+            for other in (*self._weights.values(), *(each for _, _, each in self._known.values())):
+                if address_of(other) == address and Layout.of(other) == layout:
+                    return other
+        raise _unknown(tensor)
 
 
 def _unknown(tensor: Tensor) -> Declined:

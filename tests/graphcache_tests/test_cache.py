@@ -1,15 +1,19 @@
 """Wrapping, keys and pass-through: on CUDA graphs, and on the CPU's stand-in for them."""
 
+import ast
 import copy
+import graphlib
 import inspect
 import pickle
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
+import graphcache
 from graphcache import GraphCache, State
 
 from .support import assert_same_bits, cached, captured, network
@@ -207,3 +211,30 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdl
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert set(done.stdout.split()) - {"torch"} == {"graphcache"}
+
+
+def test_the_released_import_paths():
+    from graphcache import Policy, Trial
+    from graphcache.backend import Backend, Pool, Stopwatch
+    from graphcache.host import HostBackend, HostPool, HostStopwatch
+    from graphcache.policy import Ledger, Outlook
+
+    for protocol, kind in (
+        (Backend, HostBackend),
+        (Pool, HostPool),
+        (Stopwatch, HostStopwatch),
+        (Policy, Trial),
+    ):
+        assert {name for name in vars(protocol) if not name.startswith("_")} <= set(dir(kind))
+    assert (Ledger().lost_ms, Outlook(1, 1).calls_left) == (0, None)
+
+
+def test_no_module_imports_itself_in_a_circle():
+    root = Path(graphcache.__file__).parent
+    imports = {}
+    for path in root.rglob("[!_]*.py"):
+        nodes = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)]
+        named = {f"{node.module}.{alias.name}" for node in nodes for alias in node.names}
+        module = ".".join(path.relative_to(root.parent).with_suffix("").parts)
+        imports[module] = named | {node.module for node in nodes}
+    assert "graphcache.cache" in list(graphlib.TopologicalSorter(imports).static_order())

@@ -173,6 +173,15 @@ def test_another_thread_may_use_cuda_during_a_capture():
     assert results == [1, 1]
 
 
+def test_a_function_that_takes_another_path_when_captured_is_declined():
+    def function(x):
+        return x if not torch.cuda.is_current_stream_capturing() and x.all() else x * 1.5
+
+    cache, x = cached(function, "cuda"), torch.ones(2, device="cuda")
+    assert [cache(x).tolist() for _ in range(4)] == [[1, 1]] * 4
+    assert "give guarded=True" in cache.stats()[0].reason
+
+
 def test_inside_another_capture_it_passes_through():
     cache, x = cached(torch.sin, "cuda"), torch.zeros(4, device="cuda")
     captured(cache, x)
@@ -282,8 +291,8 @@ for _ in range(5):
     x = torch.randn(8, 64, device="cuda")
     assert_same_bits(module(x), reference(x))
 (stats,) = cache.stats()
-assert stats.replays == 4 or "capture failed" in stats.reason
-print(stats.state, stats.reason)
+assert stats.replays == 4 and stats.pool_bytes > 0, stats
+assert any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
 cache.clear()
 """
     environment = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}

@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphcache import State, opaque
+from graphcache.context import current
 from graphcache.host import HostBackend
 from graphcache.runtime.guarded_graph import GuardedGraph
+from graphcache.tracing.intercept import intercepted
 
 from .support import assert_same_bits, cached, captured, guarded, network
 
@@ -182,7 +184,7 @@ def test_an_argument_that_was_also_a_weight_when_recorded_stays_an_argument(devi
     module = network(device)
     cache = guarded(lambda x: module(x), device, modules=[module])
     captured(cache, module[0].weight)
-    other = torch.randn(64, 64, device=device)
+    other = torch.nn.Parameter(torch.randn(64, 64, device=device))
     assert_same_bits(cache(other), module(other))
     assert cache.stats()[0].replays == 2
 
@@ -200,7 +202,7 @@ STRAY = {}
 def native_kernel(x, make):
     """Writes where neither the dispatcher nor a replaced method can see it."""
     out = make(x)
-    with torch._C._DisableTorchDispatch():
+    with intercepted(None):
         out.copy_(x * 3)
     return out + 1
 
@@ -236,6 +238,7 @@ REFUSALS = {
         "unseeded",
     ),
     "reseeded": (lambda x: (torch.manual_seed(0), x + torch.rand_like(x))[1], "unseeded"),
+    "draw on other data": (lambda x: torch.rrelu(x + 9, training=True), "unseeded"),
     "caught error": (swallow_an_error, "an operator raised"),
     "swapped data": (swap_data, "resized or replaced"),
     "as_strided": (lambda x: x.as_strided((2,), (1,), 0) + 1, "as_strided"),
@@ -290,7 +293,7 @@ def test_an_error_while_recording_reaches_the_caller_and_the_cache_goes_on(devic
 
 def test_a_recording_that_runs_out_of_memory_is_answered_eagerly(device):
     def function(x):
-        if torch._C._len_torch_dispatch_stack():
+        if current.tracer is not None:
             raise torch.OutOfMemoryError
         return x + 1
 

@@ -20,7 +20,7 @@ from graphcache.policy import Payback, Policy, Trial
 from graphcache.runtime.dispatcher import Dispatcher, Options
 from graphcache.runtime.weights import Weights
 from graphcache.stats import LayoutStats, State
-from graphcache.tracing.intercept import intercepted
+from graphcache.tracing.intercept import intercepted, register
 
 _MAX_GROUPS = 256
 _RUNTIME_STATE = (
@@ -91,6 +91,8 @@ class GraphCache:
         self._backend = backend or CudaBackend()
         self._removed = False
         self._start_empty()
+        if backend is not None or torch.cuda.is_available():
+            register()  # Once in a process, and here so that no call pays for it.
         if self._module is not None:
             self._module.forward = self
 

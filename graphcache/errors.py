@@ -14,7 +14,7 @@ MENDS = {
     HOOKS: "Remove the hooks, or wrap a module that lies inside them.",
     KEY_VALUE_CACHE: "Pass use_cache=False, or a cache that is only read.",
     SETS_ATTRIBUTES: "Wrap the part that keeps no state.",
-    UNSEEDED_DRAW: "Call eval(), or pass a seeded torch.Generator and guarded=True.",
+    UNSEEDED_DRAW: "Call eval(), or give a guarded cache a seeded torch.Generator as an argument.",
     WRITES_TO_INPUTS: "Call eval(), or work on a copy.",
 }
 

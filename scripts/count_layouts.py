@@ -25,15 +25,9 @@ def count_layouts(dataset: Dataset, config: Config) -> int:
             generator.transform(features.iloc[test]),
         )
         stypes = sdm.infer_stypes(frames[0])
-        tables = [sdm.to_blocks(sdm.to_table(f, stypes, torch.device("cpu"))) for f in frames]
-        layouts.add(
-            repr(
-                [
-                    (t.numerical.shape, t.categorical_names, [*map(len, t.categories)])
-                    for t in tables
-                ]
-            )
-        )
+        tables = [sdm.to_table(frame, stypes, torch.device("cpu")) for frame in frames]
+        sizes = [(t.numerical.shape, [*map(len, t.categorical.categories)]) for t in tables]
+        layouts.add(repr((tables[0].columns["categorical"], sizes)))
     return len(layouts)
 
 

@@ -60,7 +60,7 @@ def intercepted(handler: Handler | None) -> Iterator[None]:
 
 
 def register() -> None:
-    """Takes a few hundredths of a second the first time, and again only after new imports."""
+    """Takes some 0.3 s the first time, and looks for new operators only after new imports."""
     with _registering:
         if _Registry.modules == len(sys.modules):
             return
@@ -85,13 +85,12 @@ class _Kernel:
         self._name, self._op = name, None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._op is None:
+        if (op := self._op) is None:
             namespace, _, name = self._name.partition("::")
             packet, _, overload = name.partition(".")
-            self._op = getattr(
-                getattr(getattr(torch.ops, namespace), packet), overload or "default"
-            )
-        return _on_operator(self._op, *args, **kwargs)
+            op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+            self._op = op if namespace == "aten" else None  # Any other may be defined anew.
+        return _on_operator(op, *args, **kwargs)
 
 
 def _on_operator(op: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,18 +1,19 @@
-"""structured-data-models. Only a worker imports this, with its variant's copy first on the path.
+"""structured-data-models. A worker imports this with its variant's copy first on the path.
 
 Private names:
 - `infer_stypes(_low_cardinality=)`, as TabArena's own adapter passes it.
 - `sdm.processing.execution.RecipeExecution` and `model._forward_members`, with which NVIDIA's
   benchmark adapter splits the model's call into a fit and a prediction.
-- `sdm.processing.numerical.power._optimize_lambdas`, half of the recipe's kernel launches.
+- `PowerTransform._optimize_lambdas`, half of the recipe's kernel launches.
+- `model._cache` and its `_tensors`, the state that `fit` leaves for `predict`.
 """
 
 import contextlib
+import copy
 import hashlib
-import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,16 +30,6 @@ if TYPE_CHECKING:
     from harness.assets.weights import Weights
 
 _SEEDED_STD = 0.02
-
-
-class Blocks(NamedTuple):
-    """A table as plain tensors, which is what a graph cache can take as inputs."""
-
-    numerical_names: tuple[str, ...]
-    categorical_names: tuple[str, ...]
-    numerical: Tensor
-    codes: Tensor
-    categories: tuple[Tensor, ...]
 
 
 class FittedRecipe(NamedTuple):
@@ -120,14 +111,30 @@ def network(model: Any, task: str) -> torch.nn.Module:
     return model.models[task]
 
 
-def wrap_power_search(wrap: Callable[[Any], Any]) -> Any:
-    """Replaces the power transform's search. None for a source that has it elsewhere."""
-    try:
-        power: Any = importlib.import_module("sdm.processing.numerical.power")
-        power._optimize_lambdas = wrap(power._optimize_lambdas)
-    except (ImportError, AttributeError):
-        return None
-    return power._optimize_lambdas
+def networks(model: Any) -> dict[str, torch.nn.Module]:
+    if not all(hasattr(model, name) for name in ("models", "default_recipe", "fit", "predict")):
+        raise TypeError(f"{type(model).__name__} is no tabular model of structured-data-models")
+    return {str(task): each for task, each in model.models.items()}
+
+
+def power_searches(recipe: Any) -> list[Callable[..., Tensor]]:
+    """Empty for a source that has the search elsewhere."""
+    return [processor._optimize_lambdas for processor in _power_transforms(recipe)]
+
+
+def replace_power_searches(recipe: Any, searches: Sequence[Callable[..., Tensor]]) -> None:
+    for processor, search in zip(_power_transforms(recipe), searches, strict=True):
+        processor._optimize_lambdas = search
+
+
+def restore_power_searches(execution: Any) -> None:
+    """A fitted recipe searches no more, and so may be stored or copied as any other."""
+    for processor in _power_transforms(execution.recipe):
+        vars(processor).pop("_optimize_lambdas", None)
+
+
+def _power_transforms(recipe: Any) -> list[Any]:
+    return [each for each in recipe.features.modules() if hasattr(type(each), "_optimize_lambdas")]
 
 
 def infer_stypes(features: pd.DataFrame) -> dict[str, Any]:
@@ -149,7 +156,7 @@ def kumo_batch_size(
     try:
         from sdm.models.kumo.tabular.batching import estimate_fit_batch_size
     except ImportError:
-        parameter = inspect.signature(model.forward).parameters["estimator_batch_size"]
+        parameter = inspect.signature(type(model).forward).parameters["estimator_batch_size"]
         if "auto" in f"{parameter.annotation} {parameter.default}":
             return "auto"
         raise InputError("it cannot size its batches. Set model.estimator_batch_size=8.") from None
@@ -198,22 +205,56 @@ def to_host(out: Any, num_classes: int | None) -> np.ndarray:
     return ordered
 
 
-def to_blocks(table: Any) -> Blocks:
-    return Blocks(
-        table.columns[sdm.Stype.numerical],
-        table.columns[sdm.Stype.categorical],
-        table.numerical,
-        table.categorical.code,
-        table.categorical.categories,
+def fitted_state(model: Any) -> Any:
+    return model._cache
+
+
+def execution_in(state: Any) -> Any:
+    return state["recipe_execution"]
+
+
+def predict_cached(model: Any, state: Any, query: Any) -> Any:
+    """The model's `predict`, as if `state` were what it had been fitted to."""
+    twin: Any = object.__new__(type(model))
+    vars(twin).update(vars(model), _cache=state)
+    return type(model).predict(twin, query)
+
+
+def text_categories(table: Any) -> dict[str, Tensor]:
+    if not isinstance(table, sdm.TableTensor):
+        return {}
+    columns = zip(table.columns[sdm.Stype.categorical], table.categorical.categories, strict=True)
+    return {name: categories for name, categories in columns if _is_text(categories)}
+
+
+def recode_table(table: Any, encode: Callable[[Tensor], Tensor]) -> Any:
+    if not text_categories(table):
+        return table
+    categories = [encode(each) if _is_text(each) else each for each in table.categorical.categories]
+    return table.replace_blocks(
+        categorical=sdm.CategoricalTensor(table.categorical.code, categories)
     )
 
 
-def from_blocks(blocks: Blocks) -> Any:
-    return sdm.TableTensor(
-        columns={
-            sdm.Stype.numerical: blocks.numerical_names,
-            sdm.Stype.categorical: blocks.categorical_names,
-        },
-        numerical=blocks.numerical,
-        categorical=sdm.CategoricalTensor(blocks.codes, blocks.categories),
-    )
+def rename_numerical(table: Any, rename: Callable[[str], str]) -> Any:
+    names = [rename(name) for name in table.columns[sdm.Stype.numerical]]
+    return sdm.TableTensor(columns={sdm.Stype.numerical: names}, numerical=table.numerical)
+
+
+def text_in_state(state: Any) -> list[Tensor]:
+    return [tensor for tensor in _state_tensors(state) if _is_text(tensor)]
+
+
+def recode_state(state: Any, encode: Callable[[Tensor], Tensor]) -> Any:
+    """A copy that shares all its tensors but the text."""
+    memo = {id(each): encode(each) if _is_text(each) else each for each in _state_tensors(state)}
+    return copy.deepcopy(state, memo)
+
+
+def _state_tensors(state: Any) -> list[Tensor]:
+    recipe = execution_in(state).recipe
+    return [*state._tensors(), *recipe.features.buffers(), *recipe.target.buffers()]
+
+
+def _is_text(tensor: Tensor) -> bool:
+    return isinstance(tensor, sdm.StringTensor)

@@ -1,12 +1,11 @@
 """The real recipe under guarded replay, on folds of equal shape made to differ."""
 
+import functools
 from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
-import sdm.models.kumo.tabular.model as kumo_source
-import sdm.processing.numerical.power as power
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,7 +14,8 @@ from graphcache.runtime.guarded_graph import GuardedGraph
 from harness.assets.weights import Weights
 from harness.config import Model
 from harness.models.kumo.engine import KumoEngine
-from harness.models.sdm import graphs, packing
+from harness.models.sdm import accelerate, graphs
+from harness.models.sdm.ways import WAYS
 from harness.upstream import sdm
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
 
@@ -24,8 +24,9 @@ STYPES = {"a": "numerical", "b": "numerical", "c": "numerical", "level": "catego
 
 
 class Bench:
-    def __init__(self, device):
+    def __init__(self, device, way):
         self.device = torch.device(device, 0) if device == "cuda" else torch.device(device)
+        self.way = WAYS[way]
         self.plain, self.wrapped = (
             {
                 task: KumoEngine.build(task, Model(), Weights("seeded", 0), self.device)
@@ -33,60 +34,58 @@ class Bench:
             }
             for _ in range(2)
         )
-        self.search = power._optimize_lambdas
         self.eager = graphs.Graphs("none", self.plain)
-        self.full = graphs.Graphs("full", self.wrapped, backend_for(device))
-        self.whole = self.full.caches[graphs.WHOLE_CALL]
+        with pytest.MonkeyPatch.context() as patch:
+            always = functools.partial(
+                accelerate.accelerate, policy=Always(), backend=backend_for(device)
+            )
+            patch.setattr(accelerate, "accelerate", always)
+            self.full = graphs.Graphs("full", self.wrapped)
+        self.first_phase = accelerate.CALL if way == "stateless" else accelerate.RECIPE_FIT
+
+    def stats(self):
+        return [
+            s for h in self.full.accelerated.values() for s in h.caches[self.first_phase].stats()
+        ]
 
     def predict(self, variant, frame, task, seed=0):
         stype = "numerical" if task == "regression" else "categorical"
-        tables = (
+        context, target, query = (
             sdm.to_table(frame[:TRAIN], STYPES, self.device),
             sdm.to_table(frame[:TRAIN], {"y": stype}, self.device),
             sdm.to_table(frame[TRAIN:], STYPES, self.device),
         )
-        generator = torch.Generator(self.device).manual_seed(seed)
+        options = {"num_estimators": 4, "estimator_batch_size": 4}
+        options["generator"] = generator = torch.Generator(self.device).manual_seed(seed)
         on_gpu = self.device.type == "cuda"
         with torch.inference_mode(), torch.autocast(self.device.type, torch.float16, on_gpu):
-            out = variant.call(
-                task, *tables, num_estimators=4, estimator_batch_size=4, generator=generator
-            )
-        return out.numerical, out.columns["numerical"]
+            out = self.way(variant, task, context, target, **options)(query)
+        return out.numerical, out.columns["numerical"], generator.get_state()
 
     def check(self, frame, task="classification", seed=0):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(power, "_optimize_lambdas", self.search)
-            expected = self.predict(self.eager, frame, task, seed)
         before = self.counts()
+        expected = self.predict(self.eager, frame, task, seed)
         assert_same_bits(self.predict(self.full, frame, task, seed), expected)
         return " ".join(self.counts() - before)
 
     def counts(self):
-        return sum(
-            (
-                Counter(
-                    {"capture": s.capture_ms, "replay": s.replays, "guard failed": s.guard_failures}
-                )
-                for s in self.whole.stats()
-            ),
-            Counter(),
-        )
+        found = Counter()
+        for s in self.stats():
+            found.update(
+                {"capture": s.capture_ms, "replay": s.replays, "guard failed": s.guard_failures}
+            )
+        return found
 
     def record(self, classes=3, task="classification"):
         self.full.clear()
         events = [self.check(table(seed, classes), task) for seed in range(3)]
         assert events[1:] == ["capture", "replay"], self.full.decisions()
+        assert all(layout.replays for layout in self.full.decisions()), self.full.decisions()
 
 
-@pytest.fixture(scope="module")
-def bench(device):
-    with pytest.MonkeyPatch.context() as patch:
-        # The recipe is under test, so a network of one layer will do.
-        thin = {**kumo_source.MODEL_KWARGS["small"], "num_embedding_layers": 1, "num_icl_layers": 1}
-        patch.setitem(kumo_source.MODEL_KWARGS, "small", {**thin, "num_inducing_points": 8})
-        patch.setattr(power, "_optimize_lambdas", power._optimize_lambdas)
-        patch.setattr(graphs, "Payback", Always)
-        yield Bench(device)
+@pytest.fixture(scope="module", params=["fitted_recipe", "stateless"])
+def bench(device, request, thin_networks):
+    return Bench(device, request.param)
 
 
 def table(seed, classes=3):
@@ -123,10 +122,7 @@ def edited(seed, *names):
     return frame
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_each_difference_between_folds(bench, packed, monkeypatch):
-    if packed:
-        monkeypatch.setattr(packing, "_MAX_LOOSE_COLUMNS", 0)
+def test_each_difference_between_folds(bench):
     bench.record()
     assert {name: bench.check(edited(9, name)) for name in EDITS} == {
         name: event for name, (_, event) in EDITS.items()
@@ -136,7 +132,7 @@ def test_each_difference_between_folds(bench, packed, monkeypatch):
 def test_any_mixture_of_differences(bench):
     bench.record()
 
-    @settings(max_examples=12)
+    @settings(max_examples=8)
     @given(st.integers(0, 999), st.lists(st.sampled_from(list(EDITS)), max_size=3))
     def check(seed, names):
         bench.check(edited(seed, *names))
@@ -155,12 +151,12 @@ def test_ignoring_the_guards_gives_wrong_predictions(bench, name, monkeypatch):
 def test_more_than_ten_classes_and_another_seed(bench):
     bench.record(classes=12)
     bench.check(table(5, 12), seed=1)
-    assert [stats.calls for stats in bench.whole.stats()] == [3, 1]
+    assert [stats.calls for stats in bench.stats()] == [3, 1]
 
 
 def test_regression_and_changed_weights(bench):
     bench.record(task="regression")
-    before, _ = bench.predict(bench.eager, table(0), "regression")
+    before, *_ = bench.predict(bench.eager, table(0), "regression")
     for models in (bench.plain, bench.wrapped):
         for parameter in models["regression"].parameters():
             parameter.detach().mul_(1.1)
@@ -169,7 +165,7 @@ def test_regression_and_changed_weights(bench):
     for models in (bench.plain, bench.wrapped):
         models["regression"].half().float()
     bench.check(table(0), "regression")
-    assert bench.whole.stats()[0].state == "dropped"
+    assert bench.stats()[0].state == "dropped"
 
 
 def test_seeded_weights_give_predictions_that_depend_on_the_input(bench):

@@ -12,16 +12,19 @@ Predict = Callable[[Any], Any]
 
 def fitted_recipe(graphs: Graphs, task: str, context: Any, target: Any, **options: Any) -> Predict:
     model, estimators = graphs.models[task], options.pop("num_estimators")
+    if handle := graphs.accelerated.get(task):
+        state = handle.fit_recipe(context, target, estimators, options["generator"])
+        return lambda query: handle.predict_fitted(state, query, **options)
     fitted = sdm.fit_recipe(model, context, target, estimators, options["generator"])
     return lambda query: sdm.predict_fitted(model, fitted, query, **options)
 
 
 def stateless(graphs: Graphs, task: str, context: Any, target: Any, **options: Any) -> Predict:
-    return lambda query: graphs.call(task, context, target, query, **options)
+    return lambda query: graphs.models[task](context, target, query, **options)
 
 
 def kv_cache(graphs: Graphs, task: str, context: Any, target: Any, **options: Any) -> Predict:
-    model: Any = graphs.models[task]
+    model = graphs.models[task]
     model.fit(context, target, **options)
     return model.predict
 

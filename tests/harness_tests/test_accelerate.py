@@ -1,0 +1,125 @@
+"""`harness.accelerate`, as the model's users call it."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import sdm
+import torch
+
+from harness import accelerate
+from harness.assets.weights import Weights
+from harness.upstream.sdm import build
+from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
+
+pytestmark = pytest.mark.usefixtures("thin_networks")
+MODELS = {"KumoTabular": {"size": "small"}, "TabICLv2": {}}
+OPTIONS = {"num_estimators": 4, "estimator_batch_size": 4}
+STYPES = {"size": "numerical", "town": "categorical", "grade": "categorical"}
+
+
+def pair(name, task, device):
+    model = build(name, task, Weights("seeded", 0), torch.device(device), **MODELS[name])
+    twin = copy.deepcopy(model)
+    return model, twin, accelerate(model, policy=Always(), backend=backend_for(device))
+
+
+def tables(seed, task, device, rows=24, towns=("Zug", "Köln", "arles", "Ayr")):
+    random = np.random.default_rng(seed)
+
+    def levels(names):
+        return pd.Categorical(random.permutation(np.resize(names, rows)), names)
+
+    frame = pd.DataFrame(
+        {"size": random.normal(size=rows), "town": levels(towns), "grade": levels([3, 1])}
+    )
+    frame["y"] = random.normal(size=rows) if task == "regression" else levels(["no", "10", "9"])
+    target = {"y": "numerical" if task == "regression" else "categorical"}
+    return [
+        sdm.TableTensor.from_pandas(frame, stypes, device=device) for stypes in (STYPES, target)
+    ]
+
+
+def seeded(device):
+    return {**OPTIONS, "generator": torch.Generator(device).manual_seed(0)}
+
+
+def assert_same_table(found, expected):
+    assert (type(found), found.columns) == (type(expected), expected.columns)
+    assert_same_bits(found.numerical, expected.numerical)
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+@pytest.mark.parametrize("name", MODELS)
+def test_calls_fits_and_predictions_with_text_replay_and_keep_their_bits(device, name, task):
+    model, twin, handle = pair(name, task, device)
+    for seed in range(3):
+        context = tables(seed, task, device)
+        query, _ = tables(9 + seed, task, device, 8, ("Ayr", "Unseen", "Zug"))
+        with torch.autocast(device, torch.float16, enabled=device == "cuda"):
+            assert_same_table(*(m(*context, query, **seeded(device)) for m in (model, twin)))
+            for each in (model, twin):
+                each.fit(*context, **seeded(device))
+            assert_same_table(model.predict(query), twin.predict(query))
+    stats = handle.stats()
+    assert [[s.replays for s in stats[part]] for part in ("call", "cached predict")] == [
+        [1],
+        [1],
+    ], stats
+    assert not any(
+        isinstance(vars(each).get("forward"), type(handle.caches["call"]))
+        for each in twin.modules()
+    )
+    handle.remove()
+    assert vars(model).keys() == vars(twin).keys()
+    with torch.autocast(device, torch.float16, enabled=device == "cuda"):
+        assert_same_table(model.predict(query), twin.predict(query))
+
+
+def test_without_a_generator_the_draws_are_eagers_and_the_network_still_replays(device):
+    model, twin, handle = pair("KumoTabular", "regression", device)
+    x, y = torch.randn(20, 3, device=device), torch.randn(20, 1, device=device)
+    for seed in range(3):
+        found, expected = (
+            (torch.manual_seed(seed), m(x, y, x[:4], **OPTIONS))[1] for m in (model, twin)
+        )
+        assert_same_table(found, expected)
+    assert handle.stats()["network (regression)"][0].replays == 2
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_fitted_model_can_be_copied(duplicate):
+    model, _, _ = pair("KumoTabular", "regression", "cpu")
+    x, y = torch.randn(20, 3), torch.randn(20, 1)
+    model.fit(x, y, **OPTIONS)
+    assert_same_table(model.predict(x), duplicate(model).predict(x))
+
+
+def test_misuse_keeps_its_errors():
+    model, _, _ = pair("TabICLv2", "regression", "cpu")
+    with pytest.raises(ValueError, match="already accelerated"):
+        accelerate(model)
+    with pytest.raises(TypeError, match="no tabular model"):
+        accelerate(torch.nn.Linear(2, 2))
+    with pytest.raises(RuntimeError, match="not yet fitted"):
+        model.predict(torch.ones(2, 2))
+    model.fit(*tables(0, "regression", "cpu"))
+    with pytest.raises(NotImplementedError, match="string categories"):
+        model.predict(tables(0, "regression", "cpu", towns=(0, 1))[0])
+
+
+def test_on_a_cpu_it_passes_through_and_imports_neither_tabarena_nor_hydra():
+    code = """
+import sys, torch, sdm.models
+from harness import accelerate
+model = sdm.models.KumoTabular(task="regression", size="small", pretrained=False)
+handle = accelerate(model)
+model.fit(torch.randn(9, 2), torch.randn(9, 1))
+assert model.predict(torch.randn(3, 2)).shape == (3, 999) and handle.stats() == {}
+assert not {"tabarena", "hydra", "omegaconf", "autogluon"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", code], check=True)

@@ -133,6 +133,20 @@ class GraphCache:
             del self._calls_seen[next(iter(self._calls_seen))]
         self._calls_left, self._group = calls, group
 
+    def pass_through(self, reason: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Makes a call that is known not to repeat, without the cost of its key.
+
+        Nested caches still get the hint, and `bypassed` counts the call under `reason`.
+        """
+        if self._removed or current.tracer is not None:
+            return self.__wrapped__(*args, **kwargs)
+        outer = current.scope
+        current.scope = self._scope(outer)
+        try:
+            return self._bypass(reason, args, kwargs)
+        finally:
+            current.scope = outer
+
     def stats(self) -> list[LayoutStats]:
         """A copy of each layout's record, least recently called first. It changes no graph."""
         with self._lock:

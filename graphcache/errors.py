@@ -23,6 +23,14 @@ class Declined(Exception):
     """The call cannot be cached safely. The message is the reason that `stats()` shows."""
 
 
+class Uncapturable(Declined):
+    """One step failed in a capture, as does an operator that waits for the device."""
+
+    def __init__(self, operator: object, reason: str) -> None:
+        super().__init__(reason)
+        self.operator = operator
+
+
 class GuardFailed(Exception):
     """This call's data takes another path than the recorded one."""
 

@@ -62,6 +62,8 @@ class LayoutStats:
     """The graph's pool and fixed buffers. Still given after a drop has freed them."""
     eager_bytes: int = 0
     """How far an eager call grew the allocator: a lower bound on the pool."""
+    steps_apart: int = 0
+    """The nested caches and uncapturable operators that a replay runs between its graphs."""
     verified: int = 0
     """The replays that `verify=` compared with eager."""
 

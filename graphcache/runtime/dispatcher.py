@@ -16,6 +16,7 @@ from graphcache.errors import (
     Declined,
     GraphCacheWarning,
     GuardFailed,
+    Uncapturable,
     first_line,
 )
 from graphcache.key import Call
@@ -25,8 +26,7 @@ from graphcache.runtime.graph import Graph, PlainGraph
 from graphcache.runtime.guarded_graph import GuardedGraph
 from graphcache.runtime.weights import Weights
 from graphcache.stats import Forecast, LayoutStats, State
-from graphcache.tensors.layout import same_bits
-from graphcache.tensors.pytree import Flattened
+from graphcache.tensors.pytree import same_result
 from graphcache.tensors.torch_state import global_random_state
 from graphcache.tracing import patches
 from graphcache.tracing.intercept import intercepted
@@ -35,6 +35,8 @@ from graphcache.tracing.writes import WriteWatch
 
 # A layout that runs eagerly for good looks at the weights only this often: `eval()` may mend it.
 _RECHECK_CALLS = 16
+# Each operator that is found to fail in a capture costs one more recording.
+_MAX_APART = 4
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Dispatcher:
         self._weights = weights
         self._function = function
         self._options = options
+        self._apart: set[Any] = set()
         self._policy, self._backend = options.policy, options.backend
 
     def check_hooks(self, recheck: bool) -> None:
@@ -203,7 +206,7 @@ class Dispatcher:
             generator.set_state(seed)
         result = self._run_eagerly(entry, call)
         entry.stats.verified += 1
-        if not _same_result(replayed, result, call.device.type):
+        if not same_result(replayed, result, call.device.type):
             entry.move(State.DROPPED, "a replay differed from eager")
             warnings.warn(
                 f"graphcache: a replay of {entry.stats.layout} differed from eager, so earlier "
@@ -240,7 +243,7 @@ class Dispatcher:
         return self._replay(entry, entry.graph, call, None)
 
     def _record_and_capture(self, entry: Entry, call: Call, budget: int, scope: Scope) -> Any:
-        tracer = Tracer(call, self._weights.tensors, budget)
+        tracer = Tracer(call, self._weights.tensors, budget, self._apart)
         started = time.perf_counter()
         result = tracer.record(self._function)
         timing = entry.stats.fastest
@@ -274,33 +277,28 @@ class Dispatcher:
         spent_ms: float,
     ) -> None:
         stopwatch = self._backend.stopwatch(call.device)
-        graph, failure = None, None
+        graph, failure, culprit = None, None, None
         try:
             graph = kind(call, self._weights.tensors, self._backend)
             graph.capture(*source)
         except Declined as refusal:
             failure = str(refusal)
+            culprit = refusal.operator if isinstance(refusal, Uncapturable) else None
         except Exception as error:
             failure = f"capture failed: {first_line(error)}"
         # Outside the handlers, whose tracebacks keep tensors of the pool alive.
         if failure is not None:
             entry.graph = graph
             entry.move(State.DECLINED, failure)
+            if culprit is not None and culprit not in self._apart and len(self._apart) < _MAX_APART:
+                self._apart.add(culprit)
+                entry.move(State.WATCHING, f"to be recorded again, with {culprit} between graphs")
         elif graph is not None:
+            entry.stats.steps_apart = graph.steps_apart
             entry.is_pure = graph.is_pure and kind is PlainGraph
             self.entries.admit(entry, graph, budget)
         stopwatch.stop()
         self.entries.charge(entry, spent_ms + stopwatch.host_ms)
-
-
-def _same_result(left: Any, right: Any, device_type: str) -> bool:
-    try:
-        first, second = Flattened(left, device_type), Flattened(right, device_type)
-    except Declined:
-        return False
-    forms = [[(t.shape, t.dtype, t.device) for t in flat.tensors] for flat in (first, second)]
-    alike = first.skeleton == second.skeleton and forms[0] == forms[1]
-    return alike and all(map(same_bits, first.tensors, second.tensors))
 
 
 def _ms_since(started: float) -> float:

@@ -33,6 +33,7 @@ class Graph:
 
     is_pure = True
     """Whether a replay changes nothing outside, so that it may be thrown away."""
+    steps_apart = 0
     _skeleton: Skeleton
 
     def __init__(self, call: Call, weights: Sequence[Tensor], backend: Backend) -> None:
@@ -84,7 +85,7 @@ class PlainGraph(Graph):
             given.value,
             self._values,
             call.device,
-            WriteWatch(),
+            WriteWatch(capturing=True),
         )
         skeletons: list[Skeleton] = []
 

@@ -59,6 +59,7 @@ class GuardedGraph(Graph):
             else:
                 work = functools.partial(run_steps, list(steps), self._values)
                 self._stages.append(self._pool.capture(work))
+        self.steps_apart = sum(type(step) is Piece for step in tape.steps)
         self._verify(tape, outputs, checks)
         self._outputs = Outputs(self._results(), inputs, self._weights)
         self.nbytes = self._pool.nbytes()

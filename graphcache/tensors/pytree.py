@@ -4,8 +4,10 @@ torch's pytree equates 0.0 with -0.0 and loses aliasing, so only its registry is
 private name `SUPPORTED_NODES`. Other objects come apart as `copy` takes them apart.
 """
 
+import copyreg
 import dataclasses
 import enum
+import functools
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
@@ -13,10 +15,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch.utils._pytree import SUPPORTED_NODES
 
 from graphcache.errors import Declined
-from graphcache.tensors.layout import PLAIN_TENSORS, Layout, is_dense, is_wrapper
+from graphcache.tensors.layout import PLAIN_TENSORS, Layout, is_dense, is_wrapper, same_bits
 from graphcache.tensors.read_only import ReadOnly
 
 Skeleton = tuple[Any, ...]
@@ -26,6 +29,7 @@ _OTHER_ATOMS = (int, str, bytes, enum.Enum, type, torch.layout, torch.memory_for
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType)
 _VALUES = (slice, range, complex)
 _CONTAINERS = (dict, list, OrderedDict)
+_MODULE_TABLES = {name for name, value in vars(Module()).items() if isinstance(value, dict | set)}
 
 
 class Hashed:
@@ -84,13 +88,13 @@ class Flattened:
         ) == list(map(id, other.originals))
 
     def _take_apart(self, value: Any) -> Skeleton:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _ATOMS:
             return ("plain", kind, value)
         if kind is tuple:
-            kinds = set(map(type, value))
-            if len(kinds) == 1 and kinds <= _ATOMS:  # Such as a wide table's names.
-                return ("plain", kinds.pop(), value)
+            kinds = tuple(map(type, value))
+            if _ATOMS.issuperset(kinds) or all(map(_is_atom, set(kinds))):  # Such as names.
+                return ("plain", kinds, value)
             return ("tuple", kind, tuple(map(self._take_apart, value)))
         if kind is float:
             return ("float", value.hex())  # Tells -0.0 from 0.0, and lets NaN equal itself.
@@ -99,7 +103,7 @@ class Flattened:
             return known
         if isinstance(value, Tensor):
             return self._tensor(value)
-        if isinstance(value, _OTHER_ATOMS) or (self._opaque and isinstance(value, _FUNCTIONS)):
+        if _is_atom(kind) or (self._opaque and isinstance(value, _FUNCTIONS)):
             return ("plain", kind, value)
         if kind is torch.Size or _is_named_tuple(value):
             return ("tuple", kind, tuple(map(self._take_apart, value)))
@@ -191,6 +195,10 @@ class Flattened:
                 return self._registered(kind, *registered.flatten_fn(value))
             make, *rest = value.__reduce_ex__(4)
             args, state, items, pairs = (*rest, None, None, None)[:4]
+            if make is copyreg.__newobj__ and isinstance(value, Module) and type(state) is dict:  # type: ignore[attr-defined]
+                # Two thirds of a module's attributes are empty tables of hooks.
+                make = _blank_module
+                state = {k: v for k, v in state.items() if k not in _MODULE_TABLES or v}
             contents = state, tuple(items or ()), tuple(pairs or ())
             return ("object", make, self._take_apart(args), self._take_apart(contents))
         except Declined:
@@ -215,11 +223,32 @@ def flatten_result(result: Any, device: torch.device) -> Flattened:
     return flat
 
 
+def same_result(left: Any, right: Any, device_type: str) -> bool:
+    try:
+        first, second = Flattened(left, device_type), Flattened(right, device_type)
+    except Declined:
+        return False
+    forms = [[(t.shape, t.dtype, t.device) for t in flat.tensors] for flat in (first, second)]
+    alike = first.skeleton == second.skeleton and forms[0] == forms[1]
+    return alike and all(map(same_bits, first.tensors, second.tensors))
+
+
 def is_unchanged(value: Any, before: Flattened, device: torch.device) -> bool:
     try:
         return Flattened(value, device.type).same_as(before)
     except Declined:
         return False
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_atom(kind: type) -> bool:
+    return kind in _ATOMS or issubclass(kind, _OTHER_ATOMS)
+
+
+def _blank_module(kind: type[Module]) -> Module:
+    module = kind.__new__(kind)
+    Module.__init__(module)
+    return module
 
 
 def _is_named_tuple(value: Any) -> bool:
@@ -228,4 +257,4 @@ def _is_named_tuple(value: Any) -> bool:
 
 
 def _is_dataclass(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, torch.nn.Module)
+    return dataclasses.is_dataclass(value) and not isinstance(value, Module)

@@ -33,6 +33,11 @@ class ReadOnly(Generic[T]):
             self._value, self._make = self._make(), None
         return self._value
 
+    @property
+    def is_keyed(self) -> bool:
+        """Whether a cache has taken it apart, as it has any state that it recorded or replayed."""
+        return self.parts is not None
+
     def forget_parts(self) -> None:
         """For a state that may have been changed after all."""
         if self._make is None:

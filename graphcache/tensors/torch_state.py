@@ -76,14 +76,15 @@ class TorchState(NamedTuple):
     settings: tuple[Any, ...]
 
     @classmethod
-    def now(cls, device_type: str, settings: tuple[Any, ...] | None = None) -> "TorchState":
-        return cls(
-            torch.is_inference_mode_enabled(),
-            _C._dispatch_tls_local_exclude_set().raw_repr(),
-            device_type,
-            torch.get_autocast_dtype(device_type),
-            settings or kernel_settings(),
-        )
+    def now(cls, device_type: str) -> "TorchState":
+        return cls(*_thread_state(device_type), kernel_settings())
+
+    def updated(self, kernel_matters: bool) -> "TorchState":
+        """The state now. Most operators have one kernel, and need only the default type."""
+        thread, settings = _thread_state(self.device_type), self.settings
+        if kernel_matters or settings[0] is not torch.get_default_dtype():
+            settings = kernel_settings()
+        return self if (*thread, settings) == self else TorchState(*thread, settings)
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
@@ -102,6 +103,16 @@ class TorchState(NamedTuple):
                     undo.callback(put, found)
                     put(wanted)
             yield
+
+
+def _thread_state(device_type: str) -> tuple[bool, int, str, torch.dtype]:
+    excluded = _C._dispatch_tls_local_exclude_set().raw_repr()
+    return (
+        torch.is_inference_mode_enabled(),
+        excluded,
+        device_type,
+        torch.get_autocast_dtype(device_type),
+    )
 
 
 def generator_state(generator: torch.Generator) -> Hashable:

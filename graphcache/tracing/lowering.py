@@ -1,6 +1,6 @@
 """Writes one operator call, already run, onto a tape."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from graphcache.tracing.ops import (
     tensors_in,
     written_by,
 )
-from graphcache.tracing.tape import Slot, SlotList, Step, Tape
+from graphcache.tracing.tape import Slot, SlotList, Step, Tape, as_piece
 from graphcache.tracing.tensor_tracker import TensorTracker
 
 Args = Sequence[Any]
@@ -27,9 +27,10 @@ _MASKS = (torch.bool, torch.uint8)
 
 
 class Lowering:
-    def __init__(self, tape: Tape, tracker: TensorTracker) -> None:
+    def __init__(self, tape: Tape, tracker: TensorTracker, apart: Collection[Any]) -> None:
         self._tape = tape
         self._tracker = tracker
+        self._apart = apart
 
     def lower(self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any) -> None:
         match about.kind:
@@ -181,7 +182,13 @@ class Lowering:
         if about.name in UNINITIALISED and type(outputs) is Slot:
             tracker.unwritten.add(self._tape.storages[outputs])
         pinned = unlisted and varying
-        self._tape.add(Step(function, encoded, named, reads, outputs, writes, pinned))
+        step = Step(function, encoded, named, reads, outputs, writes, pinned, operator=op)
+        if about.breaks_captures or op in self._apart:
+            made = tensors_in([result])
+            if written or set(map(storage_of, made)) & set(map(storage_of, given)) - {0}:
+                raise Declined(f"{op} cannot be captured")
+            step = as_piece(step, result)
+        self._tape.add(step)
 
     def _is_masked_fill(self, about: Operator, args: Args) -> bool:
         """`x[mask] = 1` holds for any number of set elements, so it needs no guard."""

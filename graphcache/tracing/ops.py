@@ -69,6 +69,11 @@ _DYNAMIC_OVERLOADS = {
     "tensor_split.tensor_indices_or_sections", "where.default", "bernoulli_.Tensor",
 }  # fmt: skip
 
+# They wait for the device, and an attempt to capture one can leave cuSOLVER unusable.
+_BREAK_CAPTURES = {
+    "linalg_eig", "linalg_eigvals", "_linalg_eigvals", "linalg_eigh", "linalg_eigvalsh",
+    "linalg_svd", "linalg_svdvals", "_linalg_svd", "svd",
+}  # fmt: skip
 _UPDATE_SWITCHES = ("training", "use_input_stats", "train")
 
 
@@ -87,6 +92,9 @@ class Operator:
     """Position, name and default of the arguments of which any, if zero, stops it from drawing."""
     aliases: bool
     """Whether its result may be a view of an argument."""
+    kernel_matters: bool
+    """Whether torch's settings may choose among its kernels."""
+    breaks_captures: bool
 
 
 @functools.cache
@@ -107,16 +115,17 @@ def describe(op: Any) -> Operator:
     draw_switches = tuple(
         (i, x.name, x.default_value) for i, x in enumerate(arguments) if x.name in stoppers
     )
+    kind = _kind(op, name)
+    simple = torch.Tag.pointwise in op.tags or kind not in (
+        Kind.TOTAL,
+        Kind.INDEXING,
+        Kind.UNLISTED,
+    )
     aliases = not written and any(value.alias_info is not None for value in op._schema.returns)
+    index = indices[0] if indices else None
+    breaks = name in _BREAK_CAPTURES
     return Operator(
-        name,
-        _kind(op, name),
-        written,
-        switch,
-        indices[0] if indices else None,
-        draws,
-        draw_switches,
-        aliases,
+        name, kind, written, switch, index, draws, draw_switches, aliases, not simple, breaks
     )
 
 

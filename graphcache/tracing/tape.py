@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from graphcache.errors import GuardFailed, Uncapturable, first_line
+from graphcache.tensors.layout import Layout, exact_copy
 from graphcache.tensors.pytree import Skeleton
 from graphcache.tensors.torch_state import TorchState, autocast_cache_off
 
@@ -34,6 +37,7 @@ class Step:
     """Runs even if nothing reads its values, because the caller may have read their shapes."""
     frees: list[Slot] = field(default_factory=list)
     state: TorchState | None = None
+    operator: Any = None
 
     def output_slots(self) -> list[Slot]:
         if isinstance(self.outputs, list):
@@ -43,7 +47,8 @@ class Step:
 
 @dataclass(slots=True)
 class Piece(Step):
-    """A call to another cache. It runs between graphs, so its own graph serves every caller."""
+    """A step that runs between graphs: an operator that cannot be captured, or a call to another
+    cache, whose own graph so serves every caller."""
 
     seen_inputs: list[Tensor] = field(default_factory=list)
     seen_outputs: list[Tensor] = field(default_factory=list)
@@ -108,6 +113,28 @@ class Tape:
         self.fixed = {slot: tensor for slot, tensor in self.fixed.items() if slot in needed}
 
 
+def as_piece(step: Step, result: Any) -> Piece:
+    """The operator's step, as a function from the tensors that it reads to those that it makes."""
+    results = list(result) if isinstance(result, list | tuple) else [result]
+    slots = step.outputs if isinstance(step.outputs, list) else [step.outputs]
+    made = {slot: exact_copy(t) for slot, t in zip(slots, results, strict=True) if slot is not None}
+    layouts = [Layout.of(tensor) for tensor in made.values()]
+    outputs: list[Slot | None] = list(made)
+
+    def call(*tensors: Tensor) -> list[Tensor]:
+        values: Any = dict(zip(step.reads, tensors, strict=True))
+        with autocast_cache_off():
+            _run([step], values)
+        found = [values[slot] for slot in outputs]
+        if [Layout.of(tensor) for tensor in found] != layouts:
+            raise GuardFailed(f"{step.operator} changed its result's layout")
+        return found
+
+    return Piece(
+        call, step.reads, {}, step.reads, outputs, pinned=True, seen_outputs=[*made.values()]
+    )
+
+
 def run_steps(steps: Sequence[Step], values: list[Any]) -> None:
     with autocast_cache_off():
         for state, alike in itertools.groupby(steps, lambda step: step.state):
@@ -126,11 +153,15 @@ def _run(steps: Iterable[Step], values: list[Any]) -> None:
             else arg
             for arg in step.args
         ]
-        if step.kwargs:
-            kwargs = {name: _fill(arg, values) for name, arg in step.kwargs.items()}
+        kwargs = (
+            {name: _fill(arg, values) for name, arg in step.kwargs.items()} if step.kwargs else {}
+        )
+        try:
             result = step.function(*args, **kwargs)
-        else:
-            result = step.function(*args)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise Uncapturable(step.operator, f"capture failed: {first_line(error)}") from None
         if type(step.outputs) is Slot:
             values[step.outputs] = result
         elif isinstance(step.outputs, list):

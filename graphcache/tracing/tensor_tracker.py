@@ -1,5 +1,6 @@
 """Where each tensor of a recording came from, and whether it depends on the call's data."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -26,7 +27,11 @@ class TensorTracker:
         self._tape = tape
         self._weights = {id(weight): weight for weight in weights}
         self._known: dict[int, tuple[Slot, int, Tensor]] = {}
-        self._on_host: dict[int, Tensor] = {}
+        self._on_host: dict[int, list[Tensor]] = defaultdict(list)
+        """By storage."""
+        self._at_address: dict[int, list[Tensor]] = defaultdict(list)
+        for weight in weights:
+            self._at_address[address_of(weight)].append(weight)
         self._storages: set[int] = set()
         self._inputs: set[int] = set()
         self._trusted = {storage_of(weight) for weight in weights}
@@ -45,7 +50,9 @@ class TensorTracker:
         if varying:
             self.varying.add(storage)
         slot = self._tape.new_slot(storage)
-        self._known[id(tensor)] = (slot, address_of(tensor), tensor)
+        address = address_of(tensor)
+        self._known[id(tensor)] = (slot, address, tensor)
+        self._at_address[address].append(tensor)
         return slot
 
     def add_foreign(self, tensor: Tensor) -> Slot:
@@ -59,17 +66,15 @@ class TensorTracker:
         with torch._C.DisableTorchFunctionSubclass():
             self._tape.inputs = [self.add_foreign(t) if t.numel() else None for t in tensors]
             self._inputs = set(map(storage_of, tensors))
-            self._on_host |= {id(tensor): tensor for tensor in literals if tensor.numel()}
+            for literal in literals:
+                self.add_constant(literal)
             # A key/value cache is large, and real numbers that are only read index nothing.
             state = (tensors[position] for places in read_only for position in places)
             self._trusted -= self._inputs
             self._trusted |= {storage_of(t) for t in state if t.is_floating_point()}
 
     def add_alias(self, made: Tensor, source: Tensor) -> None:
-        if source.device != self.device:
-            self.check_host(source)
-            self._on_host[id(made)] = made
-        elif source.numel():
+        if source.device == self.device and source.numel():
             self._tape.emit(Tensor.detach, self.slot(source))
             self._tape.steps[-1].outputs = self.add(made, varying=False)
 
@@ -79,7 +84,7 @@ class TensorTracker:
     def add_constant(self, tensor: Tensor) -> None:
         """Later steps may write to it, so each replay starts from a copy."""
         if tensor.device != self.device:
-            self._on_host[id(tensor)] = tensor
+            self._on_host[storage_of(tensor)].append(tensor)
         elif tensor.numel():
             slot = self.add(tensor, varying=False)
             seen = self._tape.constant(exact_copy(tensor))
@@ -122,7 +127,7 @@ class TensorTracker:
         return slot
 
     def check_host(self, tensor: Tensor) -> None:
-        if tensor.numel() and (id(tensor) not in self._on_host or not tensor.is_cpu):
+        if tensor.numel() and (storage_of(tensor) not in self._on_host or not tensor.is_cpu):
             raise _unknown(tensor)
 
     def varies(self, tensor: Tensor) -> bool:
@@ -139,11 +144,10 @@ class TensorTracker:
         return tape.emit(guards.shield, tape.flag, slot, seen)
 
     def _on_same_memory(self, tensor: Tensor) -> Tensor:
-        """`.data` makes a new object unseen. One on an input's memory may as well be a global."""
+        """`.data` and the factories make new objects unseen. One on an input may be a global."""
         if is_dense(tensor) and tensor.numel() and storage_of(tensor) not in self._inputs:
-            address, layout = address_of(tensor), Layout.of(tensor)
-            for other in (*self._weights.values(), *(each for _, _, each in self._known.values())):
-                if address_of(other) == address and Layout.of(other) == layout:
+            for other in self._at_address.get(address_of(tensor), ()):
+                if Layout.of(other) == Layout.of(tensor):
                     return other
         raise _unknown(tensor)
 

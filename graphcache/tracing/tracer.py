@@ -5,7 +5,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -42,7 +42,10 @@ _NO_EFFECT_IF_EMPTY = (Kind.TOTAL, Kind.VIEW, Kind.FACTORY, Kind.HOST_CONSTANT)
 class Tracer:
     """Never changes what the call computes. On a refusal it stops listening and lets it finish."""
 
-    def __init__(self, call: Call, weights: Sequence[Tensor], budget_bytes: int) -> None:
+    def __init__(
+        self, call: Call, weights: Sequence[Tensor], budget_bytes: int, apart: Collection[Any]
+    ) -> None:
+        """`apart` are the operators that are known to fail in a capture."""
         self.tape = Tape(TorchState.now(call.device.type))
         self.refusal: str | None = None
         self.listening = True
@@ -53,7 +56,7 @@ class Tracer:
         self.pieces_ms = 0.0
         self._call = call
         self._tracker = TensorTracker(self.tape, call.device, weights, budget_bytes)
-        self._lowering = Lowering(self.tape, self._tracker)
+        self._lowering = Lowering(self.tape, self._tracker, apart)
         self._generators = {generator._cdata for generator in call.inputs.generators}  # type: ignore[attr-defined]
         self._outer_watch = current.watch
         self._stopped_at_error = False
@@ -149,9 +152,7 @@ class Tracer:
         about, tape = describe(op), self.tape
         self.listening = False
         try:
-            # No setting bears on a view, and views are half of all operators.
-            settings = tape.state.settings if about.kind is Kind.VIEW else None
-            tape.state = TorchState.now(tape.state.device_type, settings)
+            tape.state = tape.state.updated(about.kernel_matters)
             if about.draws and is_drawing(about, args, kwargs):
                 return self._draw(op, about, args, kwargs)
             if about.kind in WAITS or about.kind is Kind.INDEXING or about.name == "to":

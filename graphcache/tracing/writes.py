@@ -3,15 +3,17 @@ may write, never by whether the values changed this time."""
 
 from typing import Any
 
-from graphcache.errors import WriteBlocked
+from torch import Tensor
+
+from graphcache.errors import Declined, WriteBlocked
 from graphcache.tensors.layout import storage_of
-from graphcache.tracing.ops import WAITS, describe, is_drawing, tensors_in, written_by
+from graphcache.tracing.ops import WAITS, Kind, describe, is_drawing, tensors_in, written_by
 
 
 class WriteWatch:
     """A handler for `intercepted`. With `block`, it stops the call before such a write."""
 
-    def __init__(self, block: bool = False) -> None:
+    def __init__(self, block: bool = False, capturing: bool = False) -> None:
         self.wrote = self.drew = False
         self.storages: set[int] = set()
         """Those written that the call did not make."""
@@ -19,11 +21,16 @@ class WriteWatch:
         self.reads_data = False
         """Whether other data could take the call down another path."""
         self.blocks = block
+        self._capturing = capturing
         self._made: set[int] = set()
 
     def __call__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         about = describe(op)
         self.operators.append(op)
+        if about.kind is Kind.VIEW:
+            return op(*args, **kwargs)
+        if about.breaks_captures and self._capturing:
+            raise Declined(f"capture failed: {op} waits for the device")
         self.reads_data |= about.kind in WAITS
         if about.draws and is_drawing(about, args, kwargs):
             self.drew = True
@@ -34,8 +41,14 @@ class WriteWatch:
                 self.storages |= outside
                 self.report()
         result = op(*args, **kwargs)
-        if not about.aliases and (made := set(map(storage_of, tensors_in([result]))) - self._made):
-            self._made |= made.difference(map(storage_of, tensors_in([*args, *kwargs.values()])))
+        if about.aliases or about.written:
+            return result
+        for tensor in (result,) if isinstance(result, Tensor) else tensors_in([result]):
+            # The allocator soon hands out the same blocks again, so most are known.
+            if (storage := storage_of(tensor)) not in self._made and storage not in map(
+                storage_of, tensors_in([*args, *kwargs.values()])
+            ):
+                self._made.add(storage)
         return result
 
     def report(self) -> None:

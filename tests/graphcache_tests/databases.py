@@ -5,7 +5,7 @@ import copy
 import itertools
 import random
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -41,8 +41,10 @@ def check_entry(name, entry, device, guarded=True, limit=None):
         chosen = list(enumerate(first))
         if limit is not None:
             chosen = random.Random(name).sample(chosen, min(limit, len(chosen)))
-        conditions = CONDITIONS if guarded else CONDITIONS[:-1]
-        for (index, (make, arguments)), condition in itertools.product(chosen, conditions):
+        cases = list(itertools.product(chosen, CONDITIONS))
+        if not guarded:  # A plain graph treats them all alike, so each sample gets one in turn.
+            cases = [(sample, CONDITIONS[sample[0] % 3]) for sample in chosen]
+        for (index, (make, arguments)), condition in cases:
             fresh = with_fresh_values(arguments, second[index][1] if index < len(second) else ())
             mode = torch.no_grad if index % 2 else torch.inference_mode
             outcome, detail = check_sample(make, arguments, fresh, device, guarded, condition, mode)
@@ -114,19 +116,19 @@ def prepared(arguments, condition):
     return tree_map_only(torch.Tensor, own, arguments)
 
 
-def bits(value):
-    def of(leaf):
-        if not isinstance(leaf, torch.Tensor):
-            return repr(leaf)
-        dense = leaf.detach().to_dense().resolve_conj().resolve_neg()
-        flat = torch.empty(dense.numel(), dtype=dense.dtype).copy_(dense.flatten())
-        return (
-            leaf.dtype,
-            leaf.shape,
-            flat.view(torch.uint8).numpy().tobytes() if len(flat) else b"",
-        )
-
-    return type(value), [of(leaf) for leaf in tree_leaves(value)]
+def bits(values):
+    """Their forms and their bytes, which come to the host in one copy."""
+    leaves = tree_leaves(values)
+    forms = [
+        (x.dtype, x.shape, x.device) if isinstance(x, torch.Tensor) else repr(x) for x in leaves
+    ]
+    by_device = defaultdict(list)
+    for tensor in tensors_of(leaves):
+        dense = tensor.detach().to_dense().resolve_conj().resolve_neg()
+        if dense.numel():
+            flat = dense.new_empty(dense.numel()).copy_(dense.flatten())
+            by_device[flat.device].append(flat.view(torch.uint8))
+    return forms, [torch.cat(parts).cpu().numpy().tobytes() for parts in by_device.values()]
 
 
 def check_sample(make, first, second, device, guarded, condition, mode):
@@ -150,13 +152,9 @@ def check_sample(make, first, second, device, guarded, condition, mode):
             for seed, arguments in enumerate((first, first, second, first)):
                 given = prepared(arguments, condition)
                 result = seeded(seed, called, torch.ones((), device=device), *given)
-                seen.append(
-                    [
-                        bits(x)
-                        for x in (result, tensors_of(given), *(m.state_dict() for m in modules))
-                    ]
-                )
-        return seen, called
+                states = [copy.deepcopy(module.state_dict()) for module in modules]
+                seen.append((type(result), result, tensors_of(given), states))
+        return bits(seen), called
 
     try:
         expected, _ = run(False)
@@ -171,10 +169,7 @@ def check_sample(make, first, second, device, guarded, condition, mode):
     if found != expected:
         if any(run(False)[0] != expected for _ in range(8)):
             return "eager varies", ""
-        return (
-            "wrong",
-            f"call {[a == b for a, b in zip(found, expected, strict=True)].index(False)}",
-        )
+        return "wrong", ""
     if any(layout.replays for layout in stats):
-        return "replayed", ""
+        return "replayed in parts" if stats[-1].steps_apart else "replayed", ""
     return "declined", (stats[-1].reason if stats else bypassed[0]).partition(" (")[0][:70]

@@ -3,17 +3,22 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import torch
 
 from .databases import FAULTS, check_entry, entries
 
-OUTCOMES = ("replayed", "declined", "eager refuses", "eager varies", *FAULTS)
+OUTCOMES = ("replayed", "replayed in parts", "declined", "eager refuses", "eager varies", *FAULTS)
 MIN_REPLAYED = 0.85
+LONG = re.compile(
+    "max_pool|logspace|unique|masked.norm|svd|Transformer|attention|nn.(RNN|LSTM|GRU)"
+)
 
 
 def serve(device, limit):
@@ -32,7 +37,7 @@ def serve(device, limit):
         print(json.dumps(rows), file=answers, flush=True)
 
 
-def work(names, device, limit, results):
+def work(names, device, limit, results, log):
     command = [sys.executable, "-m", __spec__.name, "--serve", "--device", device]
     command += ["--limit", str(limit)] if limit else []
     child = None
@@ -45,6 +50,9 @@ def work(names, device, limit, results):
             results[name] = json.loads(line)
         else:
             results[name], child = [("guarded", "crash", f"exit {child.wait()}", 1)], None
+        if log:
+            with log.open("a") as file:
+                print(json.dumps([device, name, results[name]]), file=file)
         for kind, outcome, detail, _ in [row for row in results[name] if row[1] in FAULTS][:3]:
             print(f"{outcome.upper()}: {name}, {kind}, {detail}", flush=True)
     if child:
@@ -62,7 +70,8 @@ def report(device, results, verbose):
     print(f"| | {' | '.join(OUTCOMES)} | share replayed |\n|{'---|' * (len(OUTCOMES) + 2)}")
     shares = {}
     for row, counts in sorted(totals.items()):
-        shares[row] = counts["replayed"] / max(counts["replayed"] + counts["declined"], 1)
+        replayed = counts["replayed"] + counts["replayed in parts"]
+        shares[row] = replayed / max(replayed + counts["declined"], 1)
         cells = " | ".join(f"{counts[each]:,}" for each in OUTCOMES)
         print(f"| {row} | {cells} | {shares[row]:.1%} |")
     for (kind, reason, name), count in (+reasons).most_common(70 if verbose else 10):
@@ -78,6 +87,9 @@ def main():
     parser.add_argument("--limit", type=int, help="samples of each entry; by default all")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 16))
     parser.add_argument("--verbose", action="store_true", help="name the entries that are declined")
+    parser.add_argument(
+        "--log", type=Path, help="keeps each result, and resumes from those it holds"
+    )
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"
@@ -88,10 +100,16 @@ def main():
     for device in (
         [options.device] if options.device else ["cpu", "cuda"][: 1 + torch.cuda.is_available()]
     ):
-        names, results = iter(chosen[::-1]), {}  # The modules take longest.
+        logged = (
+            options.log.read_text().splitlines() if options.log and options.log.exists() else []
+        )
+        results = {name: rows for on, name, rows in map(json.loads, logged) if on == device}
+        # Those with the most samples go first.
+        waiting = sorted(set(chosen) - set(results), key=lambda n: (not LONG.search(n), n))
+        names = iter(waiting)
         with ThreadPoolExecutor(options.jobs) as pool:
             jobs = [
-                pool.submit(work, names, device, options.limit, results)
+                pool.submit(work, names, device, options.limit, results, options.log)
                 for _ in range(options.jobs)
             ]
         for job in jobs:

@@ -45,6 +45,7 @@ def test_a_kernel_chosen_inside_the_function_is_the_one_replayed(device):
             return nn.functional.scaled_dot_product_attention(q, q, q)
 
     inputs = [torch.randn(1, 2, 8, 8, device=device) * (call > 1) for call in range(4)]
+    nn.functional.scaled_dot_product_attention(*inputs[:3])  # A first call orders the kernels.
     assert follow(guarded(function, device), function, inputs).replays == 2
     assert torch.backends.cuda.flash_sdp_enabled()
 
@@ -205,6 +206,18 @@ def test_whatever_a_module_holds_is_in_the_key(device, rebuild, is_guarded):
     rebuild(module)
     assert_same_bits(module(x), Folded.forward(module, x))
     assert cache.stats()[0].state is State.DROPPED
+
+
+@pytest.mark.parametrize("step", [torch.linalg.eigvalsh, torch.linalg.inv])
+def test_an_operator_that_cannot_be_captured_runs_between_graphs(device, step):
+    def function(x):
+        return step(x @ x.T + torch.eye(4, device=device)).sin() * torch.arange(2).sum()
+
+    stats = follow(guarded(function, device), function, torch.randn(5, 4, 4, device=device))
+    assert (stats.replays >= 2, stats.steps_apart) == (
+        True,
+        device == "cuda" or step is not torch.linalg.inv,
+    )
 
 
 def test_a_global_hook_makes_calls_pass_through(device):

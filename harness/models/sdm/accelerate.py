@@ -18,6 +18,7 @@ _REPLACED = ("forward", "fit", "predict", "default_recipe")
 _POLICY = Payback(max_loss=0.25)
 # A key/value cache that is replayed stands on the device once, and again in two graphs' inputs.
 _CACHE_COPIES = 4
+_NEW_FIT = "its fit was not replayed either"
 
 
 def accelerate(model: Any, **options: Any) -> "Accelerated":
@@ -97,8 +98,11 @@ class Accelerated:
         return fit(context, target, num_estimators, generator)
 
     def predict_fitted(self, fitted: Any, query: Any, **options: Any) -> Any:
-        predict = self._whole[PREDICT] if self._serves(query) else self._eager_predict_fitted
-        return predict(fitted, query, **options)
+        if not self._serves(query):
+            return self._eager_predict_fitted(fitted, query, **options)
+        if not fitted.is_keyed:  # Taking it apart would cost a tenth of the prediction.
+            return self._whole[PREDICT].pass_through(_NEW_FIT, fitted, query, **options)
+        return self._whole[PREDICT](fitted, query, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_fit": None}

@@ -66,7 +66,7 @@ def timed(
     return seconds, results, identical
 
 
-def compare(name: str, precision: torch.dtype, compile_too: bool) -> None:
+def compare(name: str, precision: torch.dtype, compiled: bool) -> None:
     build, inputs = MODELS[name]
     torch.manual_seed(0)
     with torch.device("cuda"):
@@ -78,8 +78,8 @@ def compare(name: str, precision: torch.dtype, compile_too: bool) -> None:
         way: GraphCache(ways[way], guarded=way == "guarded", policy=Trial(), warn=False)
         for way in ways
     }
-    if compile_too:
-        ways["torch.compile"] = torch.compile(copy.deepcopy(model), mode="reduce-overhead")
+    if compiled:
+        ways = {"torch.compile": torch.compile(copy.deepcopy(model), mode="reduce-overhead")}
     with torch.inference_mode():
         timed(model, calls[:5], None)  # Loads the kernels, for every way alike.
         eager_s, expected, _ = timed(model, calls, None)
@@ -102,21 +102,53 @@ def compare(name: str, precision: torch.dtype, compile_too: bool) -> None:
             print(f"| {' | '.join(cells)} | {'yes' if identical else 'no'} | {said} |", flush=True)
 
 
+class Idle(torch.nn.Module):
+    """Has resnet50's weights for a cache to watch, and takes no time of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weights = torchvision.models.resnet50().cuda()
+
+    def forward(self, x: torch.Tensor, extra: object = None) -> object:
+        return {x}  # No graph returns a set.
+
+
+def print_overhead() -> None:
+    """What a call that no graph serves pays, before and after the cache begins to sample."""
+    model, x = Idle().eval(), torch.ones(8, device="cuda")
+    cache = GraphCache(model, warn=False)
+    for name, extra in (("declined", None), ("bypassed", object())):
+        with torch.inference_mode():
+            for _ in range(5):
+                model(x, extra)
+            started = time.perf_counter()
+            for _ in range(16):
+                model(x, extra)
+            first = (time.perf_counter() - started) / 16
+            for _ in range(1000):
+                model(x, extra)
+            later = (time.perf_counter() - started - 16 * first) / 1000
+        print(
+            f"A {name} call: {1e6 * first:.0f} µs at first, {1e6 * later:.0f} µs later", flush=True
+        )
+        cache.clear()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-compile", action="store_true", help="skip torch.compile's minutes")
-    parser.add_argument("--precision", choices=["float32", "float16"], default="float32")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs a CUDA device")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {options.precision}")
-    print(
-        f"| model | way | eager, ms | warm, ms | over {CALLS} calls | identical | |\n|{'---|' * 7}"
-    )
-    for name in MODELS:
-        compare(
-            name, getattr(torch, options.precision), name in COMPILED and not options.no_compile
-        )
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    print(f"| model | way | eager, ms | warm, ms | over {CALLS} calls | identical | |")
+    for precision in (torch.float16, torch.float32):
+        print(f"| {precision} |")
+        for name in MODELS:
+            compare(name, precision, False)
+    print_overhead()
+    for name in () if options.no_compile else COMPILED:
+        compare(name, torch.float16, True)
 
 
 if __name__ == "__main__":

@@ -60,8 +60,10 @@ class GuardedGraph(Graph):
                 work = functools.partial(run_steps, list(steps), self._values)
                 self._stages.append(self._pool.capture(work))
         self.steps_apart = sum(type(step) is Piece for step in tape.steps)
+        self._inputs.fill(call.inputs.tensors)  # Loads its kernels, or a timed replay would.
         self._verify(tape, outputs, checks)
         self._outputs = Outputs(self._results(), inputs, self._weights)
+        self._outputs.collect(self._results(), call.inputs.tensors)
         self.nbytes = self._pool.nbytes()
 
     def launch(self, call: Call) -> None:

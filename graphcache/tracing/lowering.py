@@ -11,6 +11,7 @@ from graphcache.tensors.layout import is_borrowed, storage_of
 from graphcache.tracing import guards
 from graphcache.tracing.ops import (
     DRAWS_BY_SHAPE,
+    READ_NUMBERS,
     TRANSFERS,
     UNINITIALISED,
     Kind,
@@ -42,6 +43,9 @@ class Lowering:
                 self._host_constant(args[0], result)
             case Kind.COMPARISON:
                 self._comparison(about, args, kwargs, result)
+            case _ if about.name in READ_NUMBERS and not about.written:
+                numbers = [self._number(arg) if isinstance(arg, Tensor) else arg for arg in args]
+                self._tensor_operation(op.overloadpacket.default, about, numbers, kwargs, result)
             case _:
                 self._tensor_operation(op, about, args, kwargs, result)
 
@@ -65,6 +69,10 @@ class Lowering:
             target, seen = self._tracker.slot(result), self._tape.constant(result.clone())
             writes = self._mark_written([result], varying=False)
             self._tape.add(Step(Tensor.copy_, (target, seen), {}, [target, seen], None, writes))
+
+    def _number(self, tensor: Tensor) -> Any:
+        self.guard_value(tensor)
+        return tensor.item()
 
     def _guard(self, check: Any, *args: Any) -> None:
         self._tape.flag = self._tape.emit(check, self._tape.flag, *args)

@@ -71,9 +71,15 @@ _DYNAMIC_OVERLOADS = {
 
 # They wait for the device, and an attempt to capture one can leave cuSOLVER unusable.
 _BREAK_CAPTURES = {
-    "linalg_eig", "linalg_eigvals", "_linalg_eigvals", "linalg_eigh", "linalg_eigvalsh",
-    "linalg_svd", "linalg_svdvals", "_linalg_svd", "svd",
+    "_linalg_eigh", "_linalg_eigvals", "_linalg_svd", "cholesky_inverse", "cholesky_solve",
+    "linalg_cond", "linalg_eig", "linalg_eigh", "linalg_eigvals", "linalg_eigvalsh", "linalg_lstsq",
+    "linalg_matrix_rank", "linalg_pinv", "linalg_svd", "linalg_svdvals", "nuclear_norm", "pinverse",
+    "svd",
 }  # fmt: skip
+# On CUDA these use a column-major input as their workspace, and their schemas do not say so.
+_OVERWRITE_INPUT = {"_linalg_eigvals", "linalg_eig", "linalg_eigvals"}
+READ_NUMBERS = {"linspace", "logspace"}
+"""They take a tensor in place of a number, and read it on the host."""
 _UPDATE_SWITCHES = ("training", "use_input_stats", "train")
 
 
@@ -106,6 +112,7 @@ def describe(op: Any) -> Operator:
         for position, argument in enumerate(arguments)
         if (argument.alias_info is not None and argument.alias_info.is_write)
         or _is_statistic(op, argument.name)
+        or (name in _OVERWRITE_INPUT and position == 0)
     )
     switches = [(i, each.name) for i, each in enumerate(arguments) if each.name in _UPDATE_SWITCHES]
     switch = switches[0] if switches and any(_is_statistic(op, x) for _, x in written) else None

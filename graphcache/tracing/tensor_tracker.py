@@ -140,6 +140,12 @@ class TensorTracker:
         slot, tape = self.readable(tensor), self._tape
         if tape.flag is None or not self.varies(tensor) or tape.storages[slot] in self._trusted:
             return slot
+        # One tensor given twice stays one: attention takes another path if `query is key`.
+        for step in reversed(tape.steps):
+            if step.function is not guards.shield or not isinstance(step.outputs, Slot):
+                break
+            if step.reads[:2] == [tape.flag, slot] and step.state == tape.state:
+                return step.outputs
         seen = tape.constant(Layout.of(tensor).span(tensor).clone())
         return tape.emit(guards.shield, tape.flag, slot, seen)
 

@@ -220,6 +220,16 @@ def test_an_operator_that_cannot_be_captured_runs_between_graphs(device, step):
     )
 
 
+def test_a_tensor_given_twice_after_a_guard_is_still_one(device):
+    attention = nn.MultiheadAttention(32, 4, batch_first=True).to(device).eval()
+
+    def function(x):
+        return attention(y := x * (1 + bool(x.isnan().any())), y, y)[0]
+
+    inputs = [torch.randn(2, 5, 32, device=device) * (call > 1) for call in range(5)]
+    assert follow(guarded(function, device, modules=[attention]), function, inputs).replays == 3
+
+
 def test_a_global_hook_makes_calls_pass_through(device):
     module, x = network(device), torch.randn(2, 64, device=device)
     cache = guarded(module.__call__, device, modules=[module])

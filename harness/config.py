@@ -50,9 +50,9 @@ class Suite:
     decimal: str | None = None
     """`point` or `comma`, for a text file whose numbers read both ways."""
     date_order: str | None = None
-    """`dmy` or `mdy`, for a text file whose dates read both ways."""
+    """`dmy`, `mdy` or `ymd`, for a text file whose dates read in several ways."""
     encoding: str | None = None
-    """Of text files that are not UTF-8, UTF-16 or Windows-1252."""
+    """Of text files. By default it is detected."""
     tasks: list[int] | None = None
     """OpenML task ids to run in place of TabArena's."""
     server: str = "https://www.openml.org/api/v1/xml"
@@ -126,7 +126,7 @@ class Limits:
     start_s: float = 900.0
     download_stall_s: float = 20.0
     """A download that brings nothing for this long is stopped."""
-    download_attempts: int = 2
+    download_attempts: int = 3
 
 
 @dataclass(kw_only=True)
@@ -189,7 +189,7 @@ def validate(config: Config) -> None:
     _one_of("launcher", config.launcher, ("local", "slurm"))
     _one_of("suite.problem_type", suite.problem_type, PROBLEM_TYPES)
     _one_of("suite.decimal", suite.decimal, ("point", "comma"))
-    _one_of("suite.date_order", suite.date_order, ("dmy", "mdy"))
+    _one_of("suite.date_order", suite.date_order, ("dmy", "mdy", "ymd"))
     _one_of("slurm.gpus_per_task", config.slurm.gpus_per_task, (0, 1))
     positive = {
         "max_splits": config.max_splits,

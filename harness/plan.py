@@ -24,6 +24,8 @@ from harness.suites.listing import Listing
 class Plan:
     experiment: Experiment
     setups: list[Setup]
+    columns: str
+    """How each column of the user's own files was read."""
 
 
 def arms(config: Config) -> dict[str, Variant]:
@@ -39,6 +41,14 @@ def arms(config: Config) -> dict[str, Variant]:
 
 def uses_official_pool(listings: list[Listing]) -> bool:
     return all(listing.published for listing in listings)
+
+
+def column_listing(listings: list[Listing]) -> str:
+    return "".join(
+        f"Columns of {listing.name!r}:\n" + "".join(f"  {line}\n" for line in listing.columns)
+        for listing in listings
+        if listing.columns
+    )
 
 
 def fetch_tasks(config: Config, listings: list[Listing]) -> None:
@@ -74,7 +84,7 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
         gates=config.gates,
         on_gpu=on_gpu,
     )
-    return Plan(experiment, setups)
+    return Plan(experiment, setups, column_listing(listings))
 
 
 def make_setups(config: Config) -> list[Setup]:

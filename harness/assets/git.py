@@ -1,9 +1,9 @@
-"""Reads commits and working trees. A user's repository is only ever read."""
+"""Finds commits. A user's repository is only ever read."""
 
 import fcntl
 import hashlib
 import os
-import shutil
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from harness.errors import InputError, tell
 from harness.processes import last_line
 
 _TIME_LIMIT_S = 600
-_NOT_SOURCE = (".git", ".venv", "venv", "build", "dist", "__pycache__")
 
 
 class GitError(Exception):
@@ -49,22 +48,51 @@ def commit_of(folder: Path, ref: str) -> str | None:
 
 
 class Mirror:
-    """The cache's own bare copy of the commits wanted from one repository."""
+    """A local repository, or the cache's own bare copy of the commits wanted from a remote one."""
 
     def __init__(self, repo: str, cache: Path) -> None:
         path = Path(repo).expanduser()
         self._local = path.resolve() if path.is_dir() else None
         if self._local is None and ":" not in repo:
             raise InputError(f"The repository {repo!r} is neither a folder nor a URL.")
-        self._repo = str(self._local or repo)
+        self._repo, _, self.subfolder = repo.partition("#subdirectory=")
+        if self._local is not None:
+            try:
+                self._repo, self.subfolder = (
+                    str(self._local),
+                    git(path, "rev-parse", "--show-prefix"),
+                )
+            except GitError as error:
+                raise InputError(f"{self._local} is no usable git repository: {error}") from None
         self._folder = cache / "git" / disk.slug(self._repo)
+        self.store = self._local or self._folder
+        """Where the resolved commits are."""
 
     def resolve(self, ref: str, online: bool = True) -> str | None:
         """The commit that `ref` names now. None if, without `online`, that is not known."""
-        if ref.startswith(("-", "+")) or ":" in ref or "*" in ref:
+        if ref.startswith(("-", "+", "~", "^")) or ":" in ref or "*" in ref or ".." in ref:
             raise InputError(f"{ref!r} is no ref. Give a branch, tag, commit or refs/pull/N/head.")
         if self._local is not None:
             return self._resolve_locally(self._local, ref)
+        name = re.split("[~^]", ref)[0]
+        if (tip := self._resolve_remotely(name, online)) is None:
+            return None
+        if (commit := commit_of(self._folder, tip + ref.removeprefix(name))) is None:
+            raise InputError(f"Unknown ref {ref!r} in {self._repo}: {name} has no such ancestor.")
+        return commit
+
+    def between(self, first: str, last: str) -> list[str]:
+        """The commits after `first` up to `last`, oldest first. A merge counts as one step."""
+        start, stop = str(self.resolve(first)), str(self.resolve(last))
+        commits = git(self.store, "rev-list", "--first-parent", "--reverse", f"{start}..{stop}")
+        if not commits:
+            raise InputError(f"{last} has no commit that {first} lacks. Give the older one first.")
+        return commits.split()
+
+    def subject(self, commit: str) -> str:
+        return git(self.store, "log", "-1", "--format=%s", commit)
+
+    def _resolve_remotely(self, ref: str, online: bool) -> str | None:
         remembered = f"refs/harness/{hashlib.sha256(ref.encode()).hexdigest()}"
         known = commit_of(self._folder, remembered)
         if not online or (known and known.startswith(ref) and len(ref) >= 7):
@@ -81,20 +109,7 @@ class Mirror:
             )
         return commit_of(self._folder, remembered)
 
-    def export(self, commit: str, target: Path) -> None:
-        """A checkout with its history, from which a build may derive its version."""
-        try:
-            self._fetch(f"+{commit}:refs/heads/{commit}-built")
-            git(target.parent, "clone", "-q", "--shared", "-n", str(self._folder), str(target))
-            git(target, "checkout", "-q", "--detach", commit)
-        except GitError as error:
-            raise InputError(f"Cannot check out {commit[:12]} of {self._repo}: {error}") from None
-
     def _resolve_locally(self, folder: Path, ref: str) -> str:
-        try:
-            git(folder, "rev-parse", "--git-dir")
-        except GitError as error:
-            raise InputError(f"{folder} is no usable git repository: {error}") from None
         commit = commit_of(folder, ref) or commit_of(folder, f"origin/{ref}")
         if commit is None:
             raise InputError(
@@ -119,6 +134,7 @@ class Mirror:
         with (self._folder / "harness.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             git(self._folder, "init", "-q", "--bare")
+            git(self._folder, "config", "remote.origin.url", self._repo)  # For its submodules.
             source, _, target = refspec[1:].partition(":")
             if len(source) == 40 and commit_of(self._folder, source):
                 git(self._folder, "update-ref", target, source)
@@ -134,22 +150,3 @@ class Mirror:
                 self._repo,
                 refspec,
             )
-
-
-def tree_files(tree: Path) -> list[Path]:
-    """Tracked and untracked files, without those that git ignores."""
-    try:
-        names = git(tree, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    except GitError:
-        names = ""
-    if names:
-        return sorted({tree / name for name in names.split("\0") if (tree / name).is_file()})
-    files = (path for path in tree.rglob("*") if path.is_file())
-    return [path for path in files if set(_NOT_SOURCE).isdisjoint(path.relative_to(tree).parts)]
-
-
-def copy_tree(tree: Path, files: list[Path], target: Path) -> None:
-    for path in files:
-        copy = target / path.relative_to(tree)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, copy)

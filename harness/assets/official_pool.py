@@ -5,6 +5,7 @@ from pathlib import Path
 
 from harness.assets.downloads import download
 from harness.config import Limits
+from harness.store.folder import read_pool
 
 
 def pool_file(cache: Path) -> Path:
@@ -13,7 +14,7 @@ def pool_file(cache: Path) -> Path:
 
 def fetch_pool(cache: Path, limits: Limits) -> Path:
     path = pool_file(cache)
-    if not path.exists():
+    if read_pool(path) is None:
         store = Path(os.environ.get("TABARENA_CACHE") or "~/.cache/tabarena").expanduser()
         download("harness.upstream.result_store.export", [str(path)], store, limits)
     return path

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import tempfile
+import time
+from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlparse
@@ -11,17 +13,20 @@ from xml.etree import ElementTree
 from tqdm import tqdm
 
 from harness import disk
-from harness.assets.downloads import DownloadError, download
+from harness.assets.downloads import DownloadError, download_once
 from harness.config import Limits
 from harness.errors import InputError, tell
 
 _NAMESPACE = "{http://openml.org/openml}"
+_CLIENT = "harness.upstream.openml_client.fetch_task"
+_PAUSE_S = 3
 
 
 class OpenMLCache:
     def __init__(self, server: str, root: Path | None = None) -> None:
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "openml"
         self.server = server
+        self._arff = False
         self.root = root or Path(os.environ.get("OPENML_CACHE_DIR") or default).expanduser()
         self._folder = self.root.joinpath(*reversed(urlparse(server).netloc.split(".")))
 
@@ -35,19 +40,36 @@ class OpenMLCache:
         return disk.files_sha256(self.root, self._needed(task))
 
     def fetch(self, tasks: list[int], limits: Limits) -> None:
-        wanted = [task for task in tasks if self.missing(task)]
-        for task in tqdm(wanted, "Downloading OpenML tasks", disable=not wanted):
-            if self.is_half_filled(task):
-                names = ", ".join(map(str, self.missing(task)))
-                tell(f"The cache of OpenML task {task} is half-filled: it lacks {names}.")
-            try:
-                self._fetch_one(task, limits)
-            except DownloadError as error:
-                raise InputError(
-                    f"OpenML task {task} cannot be had: {error}. The cache is left as it was. "
-                    "Run `harness prefetch` on a connected node, or use suite=shapes, "
-                    "which needs no network."
-                ) from None
+        """A task that fails goes to the back of the line, which gives its fault time to pass."""
+        waiting = deque(task for task in tasks if self.missing(task))
+        for task in filter(self.is_half_filled, waiting):
+            names = ", ".join(map(str, self.missing(task)))
+            tell(f"The cache of OpenML task {task} is half-filled: it lacks {names}.")
+        tries: Counter[int] = Counter()
+        failures: dict[int, DownloadError] = {}
+        unanswered = 0
+        with tqdm(desc="Downloading OpenML tasks", total=len(waiting), disable=not waiting) as bar:
+            while waiting and unanswered < limits.download_attempts:
+                task = waiting.popleft()
+                if tries[task]:
+                    time.sleep(min(_PAUSE_S * tries[task], limits.download_stall_s))
+                try:
+                    self._fetch_one(task, limits.download_stall_s)
+                    failures.pop(task, None)
+                    unanswered = 0
+                    bar.update()
+                except DownloadError as error:
+                    failures[task], unanswered = error, 0 if error.answered else unanswered + 1
+                    tries[task] += 1
+                    waiting += [task] * (tries[task] < limits.download_attempts)
+        if failures:
+            task, cause = failures.popitem()
+            others = f" Nor can {', '.join(map(str, failures))}." if failures else ""
+            raise InputError(
+                f"OpenML task {task} cannot be had: {cause}.{others} The cache keeps all that has "
+                "arrived. Try again, run `harness prefetch` on a connected node, or use "
+                "suite=shapes, which needs no network."
+            )
 
     @contextlib.contextmanager
     def private_copy(self, task: int) -> Iterator[Path]:
@@ -66,14 +88,24 @@ class OpenMLCache:
                     f"Move {folders} away, and run `harness prefetch`."
                 ) from error
 
-    def _fetch_one(self, task: int, limits: Limits) -> None:
+    def _fetch_one(self, task: int, stall_s: float) -> None:
         self.root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(disk.PARTIAL_SUFFIX, ".", self.root) as scratch:
             fresh = OpenMLCache(self.server, Path(scratch))
-            arguments: list[object] = [task, self.server, scratch]
-            download("harness.upstream.openml_client.fetch_task", arguments, fresh.root, limits)
+            try:
+                download_once(
+                    _CLIENT, [task, self.server, scratch, self._arff], fresh.root, stall_s
+                )
+            except DownloadError as error:
+                # The client would fall back too, but only after waiting for half an hour.
+                lacks_parquet = any(path.suffix == ".pq" for path in fresh.missing(task))
+                if self._arff or not lacks_parquet:
+                    raise
+                tell(f"OpenML's Parquet host failed: {error}. Taking the ARFF files in its place.")
+                self._arff = True
+                download_once(_CLIENT, [task, self.server, scratch, True], fresh.root, stall_s)
             if lacking := fresh.missing(task):
-                raise DownloadError(f"the server gave no {lacking[0].name}")
+                raise DownloadError(f"the server gave no {lacking[0].name}", answered=True)
             for path in fresh._needed(task):
                 target = self.root / path.relative_to(fresh.root)
                 if not _has_content(target):

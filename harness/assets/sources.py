@@ -1,5 +1,6 @@
 """Builds each variant's copy of structured-data-models apart, cached by commit or content."""
 
+import functools
 import importlib.metadata
 import importlib.util
 import subprocess
@@ -14,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from harness import disk
-from harness.assets import git
+from harness.assets import checkout, git
 from harness.config import Variant
 from harness.errors import InputError, tell
 from harness.store.records import SourceRecord
@@ -84,25 +85,29 @@ def _ref(repo: str, ref: str, cache: Path, build: bool) -> Source | None:
         return None
     label = f"{ref} at {commit[:12]}"
 
-    def install(target: Path) -> None:
-        _build(label, target, lambda checkout: mirror.export(commit, checkout))
+    def export(folder: Path) -> Path:
+        checkout.check_out(mirror.store, commit, folder, PACKAGE)
+        return folder / mirror.subfolder
 
-    return _cached(cache, f"commit-{commit}", label, commit, install, build)
+    key = f"commit-{commit}-{disk.slug(mirror.subfolder.strip('/'))}"
+    return _cached(cache, key, label, commit, functools.partial(_build, label, export), build)
 
 
 def _tree(tree: Path, cache: Path, build: bool) -> Source | None:
-    if not any((tree / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise InputError(
-            f"{tree} has no pyproject.toml. Give the root of a {DISTRIBUTION} checkout."
-        )
-    files = git.tree_files(tree)
+    _check_project(tree, str(tree))
+    files = checkout.tree_files(tree, PACKAGE)
     content, commit = disk.files_sha256(tree, files), git.commit_of(tree, "HEAD")
     label = f"working tree {content[:12]}" + (f" on {commit[:12]}" if commit else "")
-
-    def install(target: Path) -> None:
-        _build(label, target, lambda copy: git.copy_tree(tree, files, copy))
-
+    install = functools.partial(_build, label, functools.partial(checkout.copy_tree, tree, files))
     return _cached(cache, f"tree-{content}", label, commit, install, build)
+
+
+def _check_project(folder: Path, label: str) -> None:
+    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        raise InputError(
+            f"{label} has no pyproject.toml. Give the folder of {DISTRIBUTION} that holds it, "
+            "or end a URL in #subdirectory=FOLDER."
+        )
 
 
 def _cached(
@@ -131,14 +136,16 @@ def _cached(
     return Source(label, package, True, commit, code)
 
 
-def _build(label: str, target: Path, export: Callable[[Path], None]) -> None:
+def _build(label: str, export: Callable[[Path], Path], target: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        checkout = Path(scratch, "source")
-        export(checkout)
-        try:  # This way first, because it needs no network.
-            _pip_install(label, target, "--no-build-isolation", str(checkout))
+        project = export(Path(scratch, "source"))
+        _check_project(project, label)
+        # This way first, because it needs no network. Unchecked, a missing plug-in does nothing.
+        offline = "--no-build-isolation", "--check-build-dependencies"
+        try:
+            _pip_install(label, target, *offline, str(project))
         except InputError:
-            _pip_install(label, target, str(checkout))
+            _pip_install(label, target, str(project))
 
 
 def _pip_install(label: str, target: Path, *what: str) -> None:

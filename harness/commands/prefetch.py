@@ -11,7 +11,14 @@ from harness.assets.weights import find_weights
 from harness.config import Config
 from harness.errors import InputError, Status, tell
 from harness.models.settings import model_of
-from harness.plan import arms, fetch_tasks, find_sources, settle_weights, uses_official_pool
+from harness.plan import (
+    arms,
+    column_listing,
+    fetch_tasks,
+    find_sources,
+    settle_weights,
+    uses_official_pool,
+)
 from harness.plurals import counted
 from harness.running.devices import choose_devices
 from harness.suites.listing import Listing
@@ -62,6 +69,7 @@ def dry_run(config: Config) -> Status:
     print(f"Model: {config.model.name}, predicting by {config.model.inference}")
     print(f"Weights: {config.model.weights}")
     print(f"GPUs: {_gpus(config)}")
+    print(column_listing(listings), end="")
     missing = _missing(config, listings)
     print("Missing (`harness prefetch` gets them):" if missing else "Missing: nothing")
     for line in missing:

@@ -60,7 +60,10 @@ def add_official_pool(folder: RunFolder, config: Config) -> None:
     try:
         disk.copy_file(fetch_pool(config.cache(), config.limits), folder.pool_file)
     except DownloadError as error:
-        tell(f"TabArena's results cannot be had: {error}. `harness report` adds Elo once they can.")
+        tell(
+            f"TabArena's results cannot be had: {error}. All but Elo is reported, and "
+            "`harness report` adds that once they can."
+        )
 
 
 def _config_with_pool(folder: RunFolder) -> Config:

@@ -22,6 +22,7 @@ from harness.store.folder import RunFolder
 from harness.store.records import PoolKind
 
 NO_GPU = "There is no GPU in this run: every variant runs eagerly, and no graph is captured."
+_COLUMNS_SHOWN = 30
 
 
 def run(config: Config) -> Status:
@@ -36,6 +37,7 @@ def run(config: Config) -> Status:
     plan = make_plan(config, on_gpu)
     with folder.writing():
         job, wanted = _open(folder, plan, config)
+        _log_columns(folder, plan)
         launch = new_launch()
         folder.save_launch(launch)
         tell(
@@ -44,6 +46,8 @@ def run(config: Config) -> Status:
             f"{len(wanted)} of {len(plan.experiment.datasets)} dataset(s) to run."
         )
         try:
+            if wanted and plan.experiment.pool is PoolKind.OFFICIAL:
+                add_official_pool(folder, config)  # Now, so that nobody learns of it an hour later.
             if wanted and devices:
                 run_here("Timing", job, wanted, devices, plan.setups, folder, config)
             elif wanted:
@@ -88,8 +92,7 @@ def _open(folder: RunFolder, plan: Plan, config: Config) -> tuple[TimeVariants, 
         done = earlier.results
         weights = {name: loaded_weights(done.values(), name)[0] for name in experiment.variants}
     else:
-        for unusable in folder.path.glob("datasets/*.json"):
-            unusable.unlink()
+        folder.set_results_aside()
     folder.save_experiment(experiment)
     disk.write_text(folder.path / "config.yaml", to_yaml(_shareable(config)))
     wanted = [dataset for dataset in plan.experiment.datasets if dataset.name not in done]
@@ -97,6 +100,12 @@ def _open(folder: RunFolder, plan: Plan, config: Config) -> tuple[TimeVariants, 
     if config.check_ways and wanted and not any(result.way_checks for result in done.values()):
         job.check_ways_after = longest_first(wanted)[-1].name
     return job, wanted
+
+
+def _log_columns(folder: RunFolder, plan: Plan) -> None:
+    if lines := plan.columns.splitlines():
+        disk.write_text(log := folder.path / "logs" / "columns.log", plan.columns)
+        tell("\n".join([*lines[:_COLUMNS_SHOWN], f"Every column's type is listed in {log}."]))
 
 
 def _shareable(config: Config) -> Config:

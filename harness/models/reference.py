@@ -14,6 +14,7 @@ from harness.upstream.outer_protocol import Experiment, Task
 # Bounded trees keep the largest tables to seconds a split.
 _FOREST = {"n_estimators": 50, "max_leaf_nodes": 2000, "max_features": "sqrt"}
 _MAX_ROWS_PER_TREE = 10_000
+_LARGEST = 1e18
 
 
 class ReferenceEngine:
@@ -27,7 +28,8 @@ class ReferenceEngine:
     def open(self, dataset: Dataset) -> None:
         table, rows = dataset.load(self._cache)
         numbers = table.select_dtypes("float").columns
-        table[numbers] = table[numbers].mask(np.isinf(table[numbers]))  # scikit-learn refuses them.
+        # scikit-learn refuses what float32 cannot hold, or cannot square.
+        table[numbers] = table[numbers].mask(np.isinf(table[numbers])).clip(-_LARGEST, _LARGEST)
         self._task = Task(table, dataset.problem_type, rows)
         forest = dict(_FOREST)
         if min(split.n_train for split in dataset.splits) > _MAX_ROWS_PER_TREE:

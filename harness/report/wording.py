@@ -144,7 +144,11 @@ def has_seeded_weights(summary: Summary) -> bool:
 def notes(summary: Summary) -> list[str]:
     pool, lines = summary.pool, []
     if pool.methods:
-        lines.append(f"Elo pool: {pool.name} ({len(pool.methods)} methods, {pool.anchor} at 1000).")
+        version = f" as of {pool.version}" if pool.version else ""
+        lines.append(
+            f"Elo pool: {pool.name}{version} ({len(pool.methods)} methods, {pool.anchor} at 1000). "
+            "Elo moves with the pool, so it compares only within one."
+        )
     elif summary.finished.datasets:
         command = "harness report" if pool.kind is PoolKind.OFFICIAL else "harness references"
         lines.append(f"No Elo yet: its pool, {pool.name}, is missing. {command} RUN adds it.")

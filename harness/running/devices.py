@@ -4,10 +4,19 @@ import os
 import subprocess
 from dataclasses import dataclass
 
-from harness.errors import InputError
+from harness.errors import InputError, tell
+from harness.running import cores
 
 _IDLE_MEMORY_MIB = 1024
 _IDLE_UTILISATION = 10
+
+
+class DriverError(InputError):
+    def __init__(self, words: str) -> None:
+        super().__init__(
+            f"nvidia-smi failed: {words} Mend the driver, or give gpus=[] for the CPU."
+        )
+        self.words = words
 
 
 @dataclass(frozen=True)
@@ -20,8 +29,9 @@ class Device:
 
 
 def visible_gpus() -> list[str]:
+    if (inherited := os.environ.get("CUDA_VISIBLE_DEVICES")) == "":
+        return []
     present = [row[0] for row in nvidia_smi("--query-gpu=index")]
-    inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
     if inherited is None or not present:
         return present
     visible = []
@@ -43,47 +53,56 @@ def choose_devices(gpus: list[int] | None, cpu_workers: int) -> list[Device]:
     chosen = visible if gpus is None else [visible[position] for position in gpus]
     if not chosen:
         return cpu_devices(cpu_workers)
-    shares = _core_shares(len(chosen))
-    return [Device(f"GPU {gpu}", gpu, cores) for gpu, cores in zip(chosen, shares, strict=True)]
+    shares = cores.shares([_cores_near(gpu) for gpu in chosen])
+    if len(set(shares)) < len(shares):
+        tell(
+            "There are more GPUs than physical cores, so they slow each other. Give fewer in gpus=."
+        )
+    return [Device(f"GPU {gpu}", gpu, own) for gpu, own in zip(chosen, shares, strict=True)]
 
 
 def cpu_devices(count: int) -> list[Device]:
-    return [Device(f"CPU {index}", None, cores) for index, cores in enumerate(_core_shares(count))]
-
-
-def usable_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+    shares = cores.shares([set()] * count)
+    return [Device(f"CPU {index}", None, own) for index, own in enumerate(shares)]
 
 
 def other_use(device: Device, own_workers: int) -> str | None:
-    """Counts processes and does not match their ids, which a container renumbers."""
     if device.gpu is None:
         return None
-    processes = nvidia_smi("--query-compute-apps=pid", f"--id={device.gpu}")
-    busy = len(processes) > own_workers
+    try:
+        if not _is_shared(device.gpu, own_workers):
+            return None
+    except DriverError as error:
+        return f"Whether another process used {device.name} is not known: {error.words}"
+    return f"Another process was using {device.name}, so its timings may be wrong."
+
+
+def _is_shared(gpu: str, own_workers: int) -> bool:
+    """Counts processes and does not match their ids, which a container renumbers."""
+    busy = len(nvidia_smi("--query-compute-apps=pid", f"--id={gpu}")) > own_workers
     if not own_workers:  # A container may hide the others altogether, but not what they take.
-        for row in nvidia_smi("--query-gpu=memory.used,utilization.gpu", f"--id={device.gpu}"):
+        for row in nvidia_smi("--query-gpu=memory.used,utilization.gpu", f"--id={gpu}"):
             memory, load = (int(value) if value.isdigit() else 0 for value in row)
             busy |= memory > _IDLE_MEMORY_MIB or load > _IDLE_UTILISATION
-    if busy:
-        return f"Another process was using {device.name}, so its timings may be wrong."
-    return None
+    return busy
 
 
 def nvidia_smi(*query: str) -> list[list[str]]:
+    """Empty where the tool is not installed. One that fails must not pass for no GPU."""
     command = ["nvidia-smi", *query, "--format=csv,noheader,nounits"]
     try:
-        output = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError):
+        done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
+    except FileNotFoundError:
         return []
-    return [
-        [cell.strip() for cell in line.split(",")] for line in output.stdout.splitlines() if line
-    ]
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise DriverError(str(error)) from None
+    if done.returncode:
+        raise DriverError(" ".join(f"{done.stdout} {done.stderr}".split()) or "it said nothing")
+    return [[cell.strip() for cell in line.split(",")] for line in done.stdout.splitlines() if line]
 
 
-def _core_shares(count: int) -> list[tuple[int, ...]]:
-    cores = usable_cores()
-    each = max(len(cores) // count, 1)
-    return [tuple(cores[(i * each + j) % len(cores)] for j in range(each)) for i in range(count)]
+def _cores_near(gpu: str) -> set[int]:
+    try:
+        return cores.near(nvidia_smi("--query-gpu=pci.bus_id", f"--id={gpu}")[0][0])
+    except (DriverError, IndexError):  # It does not answer for a MIG slice.
+        return set()

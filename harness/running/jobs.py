@@ -124,6 +124,8 @@ def _row(
         raise WorkerError(worker, f"predicted NaN or infinity on split {split.name}")
     if len(predicted) != split.n_test:
         raise WorkerError(worker, f"gave {len(predicted)} predictions for {split.n_test} rows")
+    if not measured["time_infer_s"] > 0:
+        raise WorkerError(worker, f"gave no time for its prediction on split {split.name}")
     known = {"n_train": split.n_train, "n_test": split.n_test, **dataset.place(split)}
     known |= {"variant": worker.setup.name, "prediction_sha256": prediction_sha256(predicted)}
     return worker.record(SplitRecord, measured | known)

@@ -3,7 +3,8 @@
 from harness.config import Config
 from harness.dataset import Dataset
 from harness.engines.protocol import Setup
-from harness.running.devices import Device, cpu_devices, usable_cores
+from harness.running import cores
+from harness.running.devices import Device, cpu_devices
 from harness.running.jobs import FitReferences
 from harness.running.progress import Progress
 from harness.running.queue import Job, Queue
@@ -34,7 +35,7 @@ def fit_references(datasets: list[Dataset], folder: RunFolder, config: Config) -
     if wanted:
         engine = "harness.models.reference.ReferenceEngine"
         setup = Setup("references", engine, config.cache(), config.model)
-        devices = cpu_devices(min(len(usable_cores()), len(wanted), _MAX_REFERENCE_WORKERS))
+        devices = cpu_devices(min(len(cores.physical()), len(wanted), _MAX_REFERENCE_WORKERS))
         run_here(
             "Reference models", FitReferences(folder), wanted, devices, [setup], folder, config
         )

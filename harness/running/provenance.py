@@ -9,7 +9,8 @@ from pathlib import Path
 from harness import disk
 from harness.assets import git
 from harness.assets.sources import installed_version
-from harness.running.devices import nvidia_smi, usable_cores
+from harness.running import cores
+from harness.running.devices import DriverError, nvidia_smi
 from harness.store.records import Launch, Machine
 
 _PACKAGES = (
@@ -32,8 +33,11 @@ def new_launch() -> Launch:
 
 @functools.cache
 def machine() -> Machine:
-    drivers = nvidia_smi("--query-gpu=driver_version")
-    return Machine(_cpu(), len(usable_cores()), drivers[0][0] if drivers else None)
+    try:
+        drivers = nvidia_smi("--query-gpu=driver_version")
+    except DriverError:  # A run on the CPU does without it.
+        drivers = []
+    return Machine(_cpu(), len(cores.usable()), drivers[0][0] if drivers else None)
 
 
 def _commit() -> str | None:

@@ -125,8 +125,12 @@ def _ended_by_itself(job: Any, dataset: Dataset, work: DatasetJob) -> bool:
 
 def _executor(work: DatasetJob) -> Any:
     slurm = work.config.slurm
-    executor = submitit.SlurmExecutor(work.config.cache() / "slurm" / work.launch_id)
-    optional = {"partition": slurm.partition, "gpus_per_node": slurm.gpus_per_task}
+    # A job that times out is tried again here, so submitit must not do that as well.
+    folder = work.config.cache() / "slurm" / work.launch_id
+    executor = submitit.SlurmExecutor(folder, max_num_timeout=0)
+    # Some clusters take only `--gres`, and refuse a job that asks in two ways.
+    own = "gpu" in str(slurm.sbatch.get("gres")) or any(k.startswith("gpus") for k in slurm.sbatch)
+    optional = {"partition": slurm.partition, "gpus_per_node": not own and slurm.gpus_per_task}
     executor.update_parameters(
         job_name="harness",
         time=slurm.timeout_min,

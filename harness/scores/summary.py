@@ -51,6 +51,8 @@ class Pool:
     name: str
     methods: dict[str, Rival]
     anchor: str
+    version: str | None = None
+    """Of TabArena's results, where the run recorded it."""
 
 
 @dataclass
@@ -166,6 +168,7 @@ def _add_elo(
     rivals = None if run.pool is None else elo.pool_on(run.pool, splits)
     if rivals is None or pool.anchor not in set(rivals["method"]):
         return
+    pool.version = str(rivals["version"].iloc[0]) if "version" in rivals else None
     for name, figures in variants.items():
         own = splits[splits["variant"] == name]
         board = elo.leaderboard_with(own, rivals, pool.anchor, f"variant {name}")

@@ -3,12 +3,12 @@
 import contextlib
 import fcntl
 import io
+import itertools
+import math
 import time
-import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ T = TypeVar("T")
 _OWN_FOLDERS = ("datasets", "predictions", "references", "failures", "launches", "plots")
 # No dataset can be read without the experiment, so it is kept twice.
 _EXPERIMENT_FILES = ("run.json", "run.copy.json")
-_DAMAGE = (AttributeError, KeyError, TypeError, ValueError)
+_DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 
 class RunFolder:
@@ -62,31 +62,35 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose a folder.")
         visible = (entry for entry in self.path.glob("*") if not entry.name.startswith("."))
-        if not (self.path / "run.json").exists() and any(visible):
+        if self.has_experiment():
+            self.experiment()
+        elif any(visible):
             raise InputError(f"{self.path} holds other files and is no run folder. Choose another.")
 
     def has_experiment(self) -> bool:
-        return self._experiment_fields() is not None
+        return any((self.path / name).exists() for name in _EXPERIMENT_FILES)
 
     def has_predictions(self) -> bool:
         """False for a copy that was shared without them."""
         return (self.path / "predictions").is_dir()
 
     def experiment(self) -> Experiment:
-        fields = self._experiment_fields()
-        if not isinstance(fields, dict) or "format_version" not in fields:
-            raise InputError(f"{self.path} is no run folder: it has no readable run.json.")
-        if fields["format_version"] not in range(1, FORMAT_VERSION + 1):
-            raise InputError(
-                f"{self.path} has format {fields['format_version']}, and this release reads "
-                f"up to {FORMAT_VERSION}. Upgrade the harness."
-            )
-        try:
-            return from_json(Experiment, migration.experiment(fields))
-        except _DAMAGE as error:
-            raise InputError(
-                f"{self.path / 'run.json'} is damaged ({error}). Restore it."
-            ) from None
+        if experiment := next(filter(None, map(self._experiment_in, _EXPERIMENT_FILES)), None):
+            return experiment
+        if not self.has_experiment():
+            raise InputError(f"{self.path} is no run folder: it has no run.json.")
+        raise InputError(
+            f"In {self.path}, {' and '.join(_EXPERIMENT_FILES)} are both damaged or gone, so "
+            "nothing says what its results are of. Restore either, or choose a new out=. "
+            "Nothing was changed."
+        )
+
+    def set_results_aside(self) -> None:
+        """For results that cannot be read now, and must not pass for a new experiment's later."""
+        for path in [*self.path.glob("datasets/*.json"), *self.path.glob("predictions/*.npz")]:
+            place = self.path / "damaged" / f"{time.time_ns()}-{path.name}"
+            place.parent.mkdir(exist_ok=True)
+            path.rename(place)
 
     def save_experiment(self, experiment: Experiment) -> None:
         for name in _EXPERIMENT_FILES:
@@ -110,23 +114,18 @@ class RunFolder:
 
     def result(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
         """None unless it is whole, and of this very data."""
-        fields = disk.read_json(self.file("datasets", dataset.name))
-        try:
-            result = from_json(DatasetResult, migration.result(fields))
-        except _DAMAGE:
-            return None
-        keys = {prediction_key(v, s.name) for v in experiment.variants for s in dataset.splits}
-        if result.fingerprint != dataset.fingerprint or len(result.rows) != len(keys):
-            return None
-        if not self.has_predictions() or set(self.predictions(dataset.name) or ()) == keys:
+        result = self._measurements(dataset, experiment)
+        if result is None or not self.has_predictions():
             return result
-        return None
+        stored = {key: len(array) for key, array in (self.predictions(dataset.name) or {}).items()}
+        pairs = itertools.product(experiment.variants, dataset.splits)
+        return result if stored == {prediction_key(v, s.name): s.n_test for v, s in pairs} else None
 
     def predictions(self, name: str) -> Predictions | None:
         try:
             with self.file("predictions", name).open("rb") as file, np.load(file) as archive:
-                return dict(archive)
-        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+                return {key: np.atleast_1d(array) for key, array in archive.items()}
+        except Exception:  # NumPy and zipfile raise a dozen kinds for a damaged archive.
             return None
 
     def save_references(self, name: str, references: References) -> None:
@@ -134,7 +133,13 @@ class RunFolder:
 
     def references(self, dataset: Dataset) -> References | None:
         saved = _read(self.file("references", dataset.name), References)
-        return saved if saved and saved.fingerprint == dataset.fingerprint else None
+        if saved is None or saved.fingerprint != dataset.fingerprint:
+            return None
+        places = {(row.method, row.dataset, row.repeat, row.fold) for row in saved.rows}
+        methods = {row.method for row in saved.rows}
+        due = {(m, *dataset.place(s).values()) for m in methods for s in dataset.splits}
+        sound = all(0 <= row.metric_error < math.inf for row in saved.rows)
+        return saved if sound and places == due and len(saved.rows) == len(due) else None
 
     def save_failure(self, failure: Failure) -> None:
         disk.write_json(self.path / "failures" / f"{time.time_ns()}.json", to_json(failure))
@@ -146,18 +151,57 @@ class RunFolder:
         run.pool = self._pool(run)
         run.failures = self._read_all("failures", Failure)
         run.launches = self.launches()
-        for name in run.missing:
-            if self.file("datasets", name).exists():
-                run.warnings.append(f"The stored files of {name} are damaged; a resume reruns it.")
+        run.warnings = [
+            f"{path.relative_to(self.path)} is damaged or gone; {mend}."
+            for path, mend in self._damage(run)
+        ]
         return run
 
     def file(self, kind: str, dataset_name: str) -> Path:
         suffix = ".npz" if kind == "predictions" else ".json"
         return self.path / kind / f"{disk.slug(dataset_name)}{suffix}"
 
-    def _experiment_fields(self) -> Any:
-        copies = (disk.read_json(self.path / name) for name in _EXPERIMENT_FILES)
-        return next(filter(None, copies), None)
+    def _experiment_in(self, name: str) -> Experiment | None:
+        fields = disk.read_json(self.path / name)
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format {version}, and this release reads "
+                f"up to {FORMAT_VERSION}. Upgrade the harness."
+            )
+        try:
+            experiment = from_json(Experiment, migration.experiment(fields))
+        except _DAMAGE:
+            return None
+        whole = experiment.variants and all(dataset.splits for dataset in experiment.datasets)
+        return experiment if whole else None
+
+    def _measurements(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
+        fields = disk.read_json(self.file("datasets", dataset.name))
+        try:
+            result = from_json(DatasetResult, migration.result(fields))
+        except _DAMAGE:
+            return None
+        return result if result.is_whole(dataset, list(experiment.variants)) else None
+
+    def _damage(self, run: Run) -> Iterator[tuple[Path, str]]:
+        for name in _EXPERIMENT_FILES:
+            if self._experiment_in(name) is None:
+                yield self.path / name, "its copy serves, and a resume rewrites it"
+        for dataset in run.experiment.datasets:
+            if dataset.name not in run.results and self.file("datasets", dataset.name).exists():
+                kind = "predictions" if self._measurements(dataset, run.experiment) else "datasets"
+                yield self.file(kind, dataset.name), f"a resume reruns {dataset.name}"
+            if (path := self.file("references", dataset.name)).exists() and not self.references(
+                dataset
+            ):
+                yield path, "harness references RUN makes it again"
+        if self.pool_file.exists() and run.pool is None:
+            yield self.pool_file, "harness report RUN fetches it again"
+        for folder, record in (("launches", Launch), ("failures", Failure)):
+            for path in sorted((self.path / folder).glob("*.json")):
+                if _read(path, record) is None:
+                    yield path, "no figure depends on it"
 
     def _pool(self, run: Run) -> pd.DataFrame | None:
         if run.experiment.pool is PoolKind.REFERENCES:
@@ -167,12 +211,7 @@ class RunFolder:
         return self.official_pool()
 
     def official_pool(self) -> pd.DataFrame | None:
-        try:
-            pool = pd.read_csv(self.pool_file)
-            # TabArena numbers a dataset's splits through, three to a repeat.
-            return pool.assign(repeat=pool["fold"] // 3, fold=pool["fold"] % 3)
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
+        return read_pool(self.pool_file)
 
     def _read_all(self, folder: str, kind: type[T]) -> list[T]:
         paths = sorted((self.path / folder).glob("*.json"))
@@ -186,6 +225,20 @@ class RunFolder:
             except BlockingIOError:
                 raise InputError(f"{holder} {self.path}. Wait, or choose another out=.") from None
             yield
+
+
+def read_pool(path: Path) -> pd.DataFrame | None:
+    """None for a file that is missing or damaged."""
+    try:
+        pool = pd.read_csv(path, dtype={"fold": int, "metric_error": float, "time_infer_s": float})
+        unnamed = pool[["method", "dataset", "fold"]].isna().any(axis=None)
+        results = pool.groupby(["method", "dataset", "fold"])[["metric_error", "time_infer_s"]]
+        if unnamed or results.ngroups != len(pool) or not path.read_bytes().endswith(b"\n"):
+            return None
+    except (OSError, *_DAMAGE):
+        return None
+    # TabArena numbers a dataset's splits through, three to a repeat.
+    return pool.assign(repeat=pool["fold"] // 3, fold=pool["fold"] % 3)
 
 
 def _read(path: Path, kind: type[T]) -> T | None:

@@ -2,16 +2,19 @@
 
 import enum
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from harness.config import Gates, GraphMode, Inference
 from harness.dataset import Dataset
 from harness.store.schema import optional, to_json
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 2
 
@@ -240,6 +243,20 @@ class DatasetResult:
     def rows_of(self, variant: str) -> list[SplitRecord]:
         return [row for row in self.rows if row.variant == variant]
 
+    def is_whole(self, dataset: Dataset, variants: list[str]) -> bool:
+        """Whether it has each variant's plausible times on each split of this very data."""
+        places = [(dataset.name, split.repeat, split.fold) for split in dataset.splits]
+        return (
+            (self.name, self.fingerprint) == (dataset.name, dataset.fingerprint)
+            and self.workers.keys() == self.graphs.keys() == set(variants)
+            and len(self.rows) == len(places) * len(variants)
+            and all(
+                [(r.dataset, r.repeat, r.fold) for r in self.rows_of(v)] == places for v in variants
+            )
+            and all(math.isfinite(r.metric_error) for r in self.rows)
+            and all(0 < r.time_infer_s < 1e9 and 0 <= r.time_train_s < 1e9 for r in self.rows)
+        )
+
 
 @dataclass(kw_only=True)
 class ReferenceRecord:
@@ -285,7 +302,7 @@ class Run:
     """The finished datasets."""
     predictions: Callable[[str], Predictions | None]
     """None for a copy of a run that was shared without them."""
-    pool: pd.DataFrame | None = None
+    pool: "pd.DataFrame | None" = None
     failures: list[Failure] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -302,5 +319,7 @@ class Run:
     def way_checks(self) -> list[WayCheck]:
         return next((r.way_checks for r in self.results.values() if r.way_checks), [])
 
-    def splits(self) -> pd.DataFrame:
+    def splits(self) -> "pd.DataFrame":
+        import pandas as pd  # Late, so that a worker imports only what its engine needs.
+
         return pd.DataFrame(to_json([r for d in self.finished for r in self.results[d.name].rows]))

@@ -1,63 +1,78 @@
-"""Recognises a column of dates, and refuses one whose day and month could be swapped."""
+"""Reads a column of text as dates, if all of it has one reading and nothing is lost."""
 
-import re
 import warnings
 
 import pandas as pd
 
-from harness.errors import InputError
-from harness.suites.delimited import place_of
+from harness.suites.delimited import refusal
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = r"\d\d?(st|nd|rd|th)?"
-_TIME = r"([ t,]+\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d(:?\d\d)?)?)?"
-_YEAR_LAST = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}", re.IGNORECASE)
-_UNAMBIGUOUS = re.compile(
-    rf"([a-z]+,? )?(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_DAY}\.?[ -]{_MONTH},?[ -](\d\d)?\d\d"
-    rf"|{_MONTH} {_DAY},? \d{{4}}){_TIME}",
-    re.IGNORECASE,
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_DATES = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.] ?\d\d?[-/.] ?\d{4}",
+    r"\d\d?[-/]\d\d?[-/]\d\d",
+    r"\d\d\.\d\d\.\d\d",  # With fewer digits, it is a version.
+    rf"{_DAY}\.?[ -]{_MONTH},?[ -](?:\d\d)?\d\d",
+    rf"{_MONTH} {_DAY},? \d{{4}}",
 )
+_TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_MOMENT = rf"^(?:{_WEEKDAY})?(?P<date>{'|'.join(_DATES)})(?:[ t,]+(?P<time>{_TIME}))?$"
+_UNAMBIGUOUS = ("%Y %m %d", "%d %b %Y", "%d %b %y", "%b %d %Y")
+_ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
+_HELD_YEARS = (pd.Timestamp.min.year + 1, pd.Timestamp.max.year - 1)
 _MOSTLY = 0.8
 
 
-def as_dates(column: pd.Series, texts: list[str], order: str | None) -> pd.Series | None:
-    """None if the column's distinct `texts` are not dates."""
-    year_last = {text: match for text in texts if (match := _YEAR_LAST.fullmatch(text))}
-    others = [text for text in texts if text not in year_last]
-    odd = [text for text in others if not _UNAMBIGUOUS.fullmatch(text)]
-    if len(odd) > (1 - _MOSTLY) * len(texts):
+def as_dates(written: pd.Series, order: str | None) -> pd.Series | None:
+    distinct = written.drop_duplicates()
+    dated = distinct.str.lower().str.match(_MOMENT)
+    if dated.mean() < _MOSTLY:
         return None
-    if odd:
-        raise _refusal(column, odd[0], "unlike the dates around it. Correct or empty the cell.")
-    day_first = _is_day_first(column, year_last, order)
-    iso = {text: text for text in others}
-    for text, match in year_last.items():
-        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
-        if int(month) > 12:
-            raise _refusal(column, text, "against the order of day and month in the others.")
-        iso[text] = f"{month}/{day}/{match[4]}{match[5] or ''}"
+    if not dated.all():
+        raise refusal(distinct, ~dated, "unlike the dates around it. Correct or empty the cell.")
+    parts = written.str.lower().str.extract(_MOMENT)
+    days = _days(written, parts["date"], order)
+    if days is None:
+        return None
+    codes, times = parts["time"].factorize()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
-        dates = pd.to_datetime(pd.Series(iso), format="mixed", errors="coerce", utc=True)
-    if dates.hasnans:
-        raise _refusal(column, dates.index[dates.isna()][0], "which is no date. Correct it.")
-    return dates.reindex(column).set_axis(column.index).rename(column.name)
+        clock = [f"1970-01-01 {time.upper()}" for time in times]
+        since = pd.to_datetime(clock, format="mixed", errors="coerce", utc=True).tz_localize(None)
+    moments = days + (since - pd.Timestamp(0))[codes].to_numpy()
+    if moments.hasnans:
+        raise refusal(written, moments.isna(), "which is no time of day. Correct it.")
+    return moments
 
 
-def _is_day_first(
-    column: pd.Series, year_last: dict[str, re.Match[str]], order: str | None
-) -> bool:
-    if order:
-        return order == "dmy"
-    if any(int(match[1]) > 12 for match in year_last.values()):
-        return True
-    if any(int(match[3]) > 12 for match in year_last.values()):
-        return False
-    for text, match in year_last.items():
-        if int(match[1]) != int(match[3]):
-            raise _refusal(column, text, "which reads both ways. Set suite.date_order=dmy or mdy.")
-    return False
+def _days(written: pd.Series, dates: pd.Series, order: str | None) -> pd.Series | None:
+    """None for years that pandas cannot hold, such as the 9999 that stands for never."""
+    codes, uniques = dates.factorize()
+    texts = pd.Series(uniques.tolist())
+    years = texts.str.extract(r"(\d{4})")[0].dropna().astype(int)
+    if not years.between(*_HELD_YEARS).all():
+        return None
+    words = texts.str.replace(r"(?<=\d)[a-z]+|(?<=[a-z]{3})[a-z]+", "", regex=True)
+    words = words.str.replace(r"\W+", " ", regex=True)
+    # Only a year that leads with two digits, before a dash or a slash, is met in practice.
+    usual = [o for o in _ORDERS if o != "ymd" or texts.str.fullmatch(r"\d\d([-/]\d\d){2}").all()]
+    readings = [_parse(words, _ORDERS[each]) for each in ([order] if order else usual)]
+    whole = [days.to_numpy()[codes] for days in readings if not days.hasnans]
+    if not whole:
+        best = max(readings, key=pd.Series.count).isna().to_numpy()[codes]
+        why = "which is no date, or has its day and month in another order than the rest."
+        raise refusal(written, pd.Series(best, written.index), f"{why} Correct it.")
+    for other in whole[1:]:
+        if (differs := pd.Series(other != whole[0], written.index)).any():
+            why = "which reads in more than one way. Set suite.date_order=dmy, mdy or ymd."
+            raise refusal(written, differs, why)
+    return pd.Series(whole[0], written.index)
 
 
-def _refusal(column: pd.Series, text: str, why: str) -> InputError:
-    return InputError(f"{place_of(column, text)}, {why}")
+def _parse(words: pd.Series, formats: tuple[str, ...]) -> pd.Series:
+    days = pd.Series(pd.NaT, words.index, "datetime64[ns]")
+    for each in (*_UNAMBIGUOUS, *formats):
+        days = days.fillna(pd.to_datetime(words[days.isna()], format=each, errors="coerce"))
+    return days

@@ -1,80 +1,69 @@
-"""Finds the grid of cells in a text file, however a spreadsheet or a person saved it."""
+"""Finds the grid of cells in a text file, by the name of a column that it must have."""
 
-import codecs
 import csv
 import io
 import itertools
+import lzma
 import re
+import tarfile
 import unicodedata
+import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TextIO
 
+import chardet
 import pandas as pd
+import pyarrow as pa
+from pandas.io.common import get_handle
 
 from harness.errors import InputError, tell
 from harness.suites.limits import MAX_FILE_BYTES, check_size
 
-if TYPE_CHECKING:
-    from _csv import Reader
-
 _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_INVISIBLE = str.maketrans({"\ufeff": "", "\u200b": "", "\xa0": " "})
+_CHUNK_CELLS = 2**20
+# One for each script: in a table of numbers, a few bytes cannot tell its code pages apart.
+_ENCODINGS = (
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252",
+    "cp1251", "koi8-r", "cp1253", "cp932", "gb18030", "cp949",
+)  # fmt: skip
+_UNPACKING = (EOFError, ImportError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
-_TOTALS = re.compile(r"(grand |sub)?totals?:?|summe?:?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
 """A line number and the line's cells."""
 
 
-def open_checked(path: Path) -> BinaryIO:
+def check_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError("there is no such file. Check the path.")
+    _check_bytes(path.stat().st_size)
+
+
+def read_cells(
+    path: Path, encoding: str | None, key: str, limited: bool = True
+) -> tuple[dict[str, pd.Series], str]:
+    """Each column as stripped text, indexed by line number, and the delimiter."""
     try:
-        if not path.is_file():
-            raise InputError("there is no such file. Check the path.")
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise InputError(
-                f"it has {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Use a sample."
-            )
-        return path.open("rb")
-    except (OSError, ValueError) as error:
+        with _open_text(path, encoding) as text:
+            head = list(itertools.islice(text, 10 * _SAMPLE_ROWS))
+            delimiter = max(_DELIMITERS, key=lambda each: _fit(head, each, key))
+            rows = _rows(itertools.chain(head, text), delimiter)
+            sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+            start = _header_position(sample, key)
+            _check_header(sample[start], sample[start + 1 :], key)
+            body = itertools.chain(sample[start + 1 :], rows)
+            columns = _named(_columns(body, *sample[start], limited))
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"it is not text ({error}). Set suite.encoding=.") from None
+    except (OSError, ValueError, RuntimeError, zlib.error, *_UNPACKING) as error:
         raise InputError(f"it cannot be read: {error}.") from None
-
-
-def read_cells(path: Path, encoding: str | None, limited: bool = True) -> tuple[pd.DataFrame, str]:
-    """The cells as stripped text, indexed by line number, and the delimiter."""
-    with open_checked(path) as file:
-        text = _decode(file.read(), encoding)
-    if stated := re.match(r'"?sep=(.)"?[\r\n]', text):
-        delimiter, text = stated[1], text[stated.end() - 1 :]
-    else:
-        delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
-    rows = _rows(text, delimiter)
-    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-    start = _header_position(sample)
-    header_line, header = sample[start]
-    named = max(position for position, name in enumerate(header) if name) + 1
-    lines, body = [], []
-    for line, cells in itertools.chain(sample[start + 1 :], rows):
-        if cells[: len(header)] == header:
-            continue  # Exports joined end to end repeat it.
-        lines.append(line)
-        body.append(_fitted(line, cells, header, header_line, named))
-        if limited and len(body) % 1000 == 1:
-            check_size(len(body), len(header))
-    if not body:
-        raise InputError("it has a header but no rows.")
     if start:
-        tell(f"{path}: taking line {header_line} as the header, and the lines above as a title.")
-    _refuse_totals(lines, body)
-    return _named_columns(pd.DataFrame(body, index=lines, dtype=object), header), delimiter
+        tell(f"{path}: taking line {sample[start][0]} as the header, and those above as a title.")
+    return columns, delimiter
 
 
 def check_names(names: list[str]) -> None:
@@ -83,122 +72,136 @@ def check_names(names: list[str]) -> None:
         raise InputError(f"{count} columns have the duplicate name {name!r}. Rename them.")
 
 
-def place_of(column: pd.Series, text: str) -> str:
-    """Names a cell of `read_cells`, for an error message."""
-    return f"line {column.index[column == text][0]}, column {column.name!r}, holds {text!r}"
+def loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", _trim(name)).casefold())
 
 
-def _decode(content: bytes, stated: str | None) -> str:
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise InputError("it is a workbook or an archive. Save it as CSV, TSV or Parquet.")
-    marked = [name for mark, name in _MARKS.items() if content.startswith(mark)]
-    for encoding in marked[:1] or ([stated] if stated else ["utf-8", "cp1252"]):
-        try:
-            text = content.decode(encoding)
-        except LookupError:
-            raise InputError(f"suite.encoding={encoding} is no known encoding.") from None
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return unicodedata.normalize("NFC", text).translate(_INVISIBLE).rstrip("\x1a")
-    raise InputError(
-        "it is not text in a known encoding. Save it as UTF-8, or set suite.encoding=."
-    )
+def refusal(column: pd.Series, wrong: pd.Series, why: str) -> InputError:
+    """Names the first cell that `wrong` marks."""
+    line = wrong.index[wrong.to_numpy(bool).argmax()]
+    return InputError(f"line {line}, column {column.name!r}, holds {column[line]!r}, {why}")
 
 
-def _reader(text: str, delimiter: str) -> "Reader":
-    return csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _check_bytes(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes. Use a sample.")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    reader = _reader(text, delimiter)
-    line = 1
+def _open_text(path: Path, encoding: str | None) -> TextIO:
+    check_file(path)
+    content = io.BytesIO()
+    with get_handle(path.absolute(), "rb", compression="infer", is_text=False) as file:
+        while block := file.handle.read(2**24):
+            content.write(block)
+            _check_bytes(content.tell())
+    data = content.getvalue()
+    options = {"max_bytes": len(data) + 1, "include_encodings": _ENCODINGS}
+    if (encoding := encoding or chardet.detect(data, **options)["encoding"]) is None:  # type: ignore[arg-type]
+        raise InputError("it is a workbook or another binary file. Save it as CSV, TSV or Parquet.")
+    return io.TextIOWrapper(io.BytesIO(data), encoding)
+
+
+def _trim(name: str) -> str:
+    return name.strip().strip("\ufeff\u200b")
+
+
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if reader.line_num > line and any(_swallowed_rows(c, delimiter, cells) for c in cells):
-                raise InputError(f"line {line} opens a quote that takes in whole rows. Close it.")
-            if any(cells):
+            # Two ditto marks are valid CSV for one cell that holds the rows between them.
+            if reader.line_num > line and any("\n" in c and c[0] == delimiter for c in cells):
+                raise csv.Error("it takes in whole rows")
+            if any(map(str.strip, cells)):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"line {line} cannot be read ({error}). Check its quotes.") from None
+        raise InputError(f"line {line} opens a quote that does not end with its cell ({error}). "
+                         "Close it, or double it.") from None  # fmt: skip
 
 
-def _swallowed_rows(cell: str, delimiter: str, cells: list[str]) -> bool:
-    counts = [line.count(delimiter) for line in cell.split("\n")]
-    return len(counts) > 1 and sum(counts) >= max(len(cells) - 1, 2)
-
-
-def _fit(text: str, delimiter: str) -> tuple[bool, int, int]:
-    """How well a delimiter explains the first lines: the rows of equal width, then that width."""
-    reader = _reader(text[: 2**20], delimiter)
+def _fit(lines: list[str], delimiter: str, key: str) -> tuple[bool, int, bool]:
+    """Whether it sets `key` apart, and how many rows are then as wide as the header."""
     try:
-        widths = Counter(len(cells) for cells in itertools.islice(reader, _SAMPLE_ROWS) if cells)
-    except csv.Error:
-        return False, 0, 0
-    width, rows = widths.most_common(1)[0] if widths else (0, 0)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        sample = list(enumerate(itertools.islice(filter(None, reader), _SAMPLE_ROWS)))
+        header = sample[_header_position(sample, key)][1]
+    except (csv.Error, InputError):
+        return False, 0, False
     # Decimal commas split rows as evenly as the true delimiter does, so they never win a tie.
-    return width > 1, rows, width if delimiter != "," else 0
+    return _has(header, key), sum(len(row) == len(header) for _, row in sample), delimiter != ","
 
 
-def _header_position(sample: list[Row]) -> int:
+def _has(cells: list[str], key: str) -> bool:
+    return loosely(key) in map(loosely, cells)
+
+
+def _header_position(sample: list[Row], key: str) -> int:
+    """A title fills fewer cells. A header may leave the first open, above row numbers."""
     if not sample:
         raise InputError("it is empty.")
-    width = Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
-    if width < 2:
+    filled = [sum(map(bool, map(str.strip, cells[1:]))) for _, cells in sample]
+    if not any(filled):
         raise InputError("it has one column. Separate cells by commas, semicolons or tabs.")
-    filled = sorted(sum(map(bool, cells)) for _, cells in sample)[len(sample) // 2]
-    for position, (line, cells) in enumerate(sample):
-        named = [cell for cell in cells if cell]
-        # A title fills few cells. A header may leave one open, above a column of row numbers.
-        if cells[0].startswith("#") and len(cells) != width:
-            continue
-        if len(named) < max(2, filled - (not cells[0])) and (len(named) < 2 or len(cells) != width):
-            continue
-        if len(named) < filled - 1 and _names_below(sample[position + 1 :], filled):
-            continue
-        numbers = [cell for cell in named if _NUMBER.fullmatch(cell)]
-        counts_up = numbers == [str(i) for i in range(len(numbers))] and len(numbers) > 2
-        if 2 * len(numbers) >= len(named) and not counts_up:
-            raise InputError(
-                f"line {line} holds numbers where the column names belong. Add a header row "
-                "with a name, not a number, for each column."
-            )
-        return position
-    raise InputError("no line names all the columns. Add a header row.")
+    width = Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
+    top = [i for i, (_, cells) in enumerate(sample) if filled[i]][:30]
+    return max(top, key=lambda i: (_has(sample[i][1], key), min(filled[i], width - 1)))
 
 
-def _names_below(rows: list[Row], filled: int) -> bool:
-    return any(
-        sum(bool(cell) and not _NUMBER.fullmatch(cell) for cell in cells) >= filled
-        for _, cells in rows[:10]
-    )
-
-
-def _fitted(
-    line: int, cells: list[str], header: list[str], header_line: int, named: int
-) -> list[str]:
-    if len(cells) < named or any(cells[len(header) :]):
+def _check_header(header: Row, below: list[Row], key: str) -> None:
+    """Years may name columns, so numbers count against a header only if nothing speaks for it."""
+    line, names = header
+    columns = itertools.zip_longest(*(cells for _, cells in below), fillvalue="")
+    numbers = repeated = 0
+    for name, column in zip(map(_trim, names), columns, strict=False):
+        cells = set(map(str.strip, column)) - {""}
+        if _NUMBER.fullmatch(name):
+            numbers += 1
+        elif name and name not in cells and any(map(_NUMBER.fullmatch, cells)):
+            return
+        else:
+            repeated += sum(name in row for _, row in below if row != names) > 1 and name in cells
+    if repeated > len(names) // 2 or (numbers and (repeated or not _has(names, key))):
         raise InputError(
-            f"line {line} has {len(cells)} cell(s), but the header on line {header_line} has "
-            f"{named}. Remove notes, fill in the row, or quote cells that hold the delimiter."
+            f"line {line} holds values where the column names belong: the header row is missing. "
+            f"Add a header row that names {key!r} and every other column."
         )
-    return (cells + [""] * (len(header) - len(cells)))[: len(header)]
 
 
-def _refuse_totals(lines: list[int], body: list[list[str]]) -> None:
-    first = next(cell for cell in body[-1] if cell)
-    if _TOTALS.fullmatch(first) and not any(first in cells for cells in body[:-1]):
-        raise InputError(f"line {lines[-1]} looks like a row of totals. Remove it.")
+def _columns(rows: Iterator[Row], at: int, header: list[str], limited: bool) -> list[pd.Series]:
+    width, named = len(header), max(i for i, name in enumerate(header) if name.strip()) + 1
+    repeats = (
+        None if all(map(_NUMBER.fullmatch, header)) else header
+    )  # In exports that were joined.
+    chunks: list[list[pa.Array]] = [[] for _ in header]
+    lines: list[int] = []
+    while chunk := list(itertools.islice(rows, _CHUNK_CELLS // width + 1)):
+        chunk = [row for row in chunk if row[1] != repeats]
+        for line, cells in (row for row in chunk if len(row[1]) != width):
+            if len(cells) < named or any(map(str.strip, cells[width:])):
+                raise InputError(
+                    f"line {line} has {len(cells)} cell(s), but the header on line {at} has "
+                    f"{named}. Remove notes, fill in the row, or quote cells with the delimiter."
+                )
+            cells[:] = (cells + [""] * width)[:width]
+        lines += (line for line, _ in chunk)
+        check_size(len(lines) if limited else 1, width, len(lines) * width)
+        for parts, column in zip(
+            chunks, zip(*(row for _, row in chunk), strict=True), strict=False
+        ):
+            parts.append(pa.array(map(str.strip, column), pa.string(), size=len(column)))
+    if not lines:
+        raise InputError("it has a header but no rows.")
+    index = pd.Index(lines)
+    texts = (pd.arrays.ArrowExtensionArray(pa.chunked_array(parts)) for parts in chunks)
+    return [pd.Series(t, index, name=_trim(name)) for t, name in zip(texts, header, strict=True)]
 
 
-def _named_columns(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    for position, name in enumerate(header):
-        column = cells[position]
-        is_row_number = position == 0 and column.is_unique and column.str.isdigit().all()
-        if not name and column.any() and not is_row_number:
+def _named(columns: list[pd.Series]) -> dict[str, pd.Series]:
+    for position, column in enumerate(columns):
+        if column.name or (position == 0 and column.is_unique and column.str.isdigit().all()):
+            continue
+        if (column != "").any():
             raise InputError(f"column {position + 1} has values but no name. Name it.")
-    names = {position: name for position, name in enumerate(header) if name}
-    check_names(list(names.values()))
-    return cells[list(names)].rename(columns=names)
+    check_names([column.name for column in columns if column.name])
+    return {column.name: column for column in columns if column.name}

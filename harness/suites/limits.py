@@ -9,8 +9,8 @@ MAX_FILE_BYTES = 2**30
 MIN_ROWS = 6
 
 
-def check_size(rows: int, columns: int) -> None:
+def check_size(rows: int, columns: int, cells: int) -> None:
     sizes = {"rows": (rows, MAX_ROWS), "columns": (columns, MAX_COLUMNS)}
-    for unit, (size, limit) in {**sizes, "cells": (rows * columns, MAX_CELLS)}.items():
+    for unit, (size, limit) in {**sizes, "cells": (cells, MAX_CELLS)}.items():
         if size > limit:
             raise InputError(f"it has {size:,} {unit}, over the limit of {limit:,}. Use a sample.")

@@ -1,7 +1,7 @@
 """What a suite provides: a `listings(config)` function that returns these."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,8 @@ class Table:
     """None has it inferred."""
     folds: Folds | None = None
     """None has seeded repeated 3-fold splits made."""
+    labels: Collection[str] = ()
+    """Columns of text that hold labels. AutoGluon searches any other for dates and words."""
 
 
 @dataclass
@@ -33,3 +35,5 @@ class Listing:
     """Read before anything is downloaded or built, and in a dry run, since it may hold mistakes."""
     published: bool = False
     """TabArena's official results cover it."""
+    columns: list[str] = field(default_factory=list)
+    """How each column of a user's file was read, once it is staged."""

@@ -2,17 +2,18 @@
 
 import difflib
 import functools
-import re
 from pathlib import Path
 
 import pandas as pd
+from pandas.io.common import infer_compression
 
 from harness.config import PROBLEM_TYPES, Config, Suite
 from harness.errors import InputError, tell
-from harness.suites.delimited import read_cells
+from harness.suites.delimited import loosely, read_cells
 from harness.suites.folds import folds_from_test_rows
 from harness.suites.listing import Listing, Table
-from harness.suites.tables import read_table
+from harness.suites.tables import find_column, is_parquet, read_table
+from harness.upstream.autogluon import special_type
 
 _COLUMNS = ("name", "file", "target", "problem_type", "splits")
 _REQUIRED = ("file", "target")
@@ -28,7 +29,7 @@ def listings(config: Config) -> list[Listing]:
     if suite.table and suite.target and not suite.manifest:
         path = Path(suite.table).expanduser()
         load = functools.partial(_load, path, suite.target, suite.problem_type, None, suite)
-        return [Listing(path.stem, load, user_file=True)]
+        return [Listing(_name_of(path), load, user_file=True)]
     raise InputError(
         "suite=files needs either suite.manifest=FILE, "
         "or suite.table=FILE with suite.target=COLUMN."
@@ -36,8 +37,8 @@ def listings(config: Config) -> list[Listing]:
 
 
 def _from_manifest(path: Path, suite: Suite) -> list[Listing]:
-    cells, _ = read_cells(path, suite.encoding)
-    cells.columns = [_loosely(name) for name in cells.columns]
+    cells = pd.DataFrame(read_cells(path, suite.encoding, "target")[0], dtype=object)
+    cells.columns = [loosely(name) for name in cells.columns]
     absent = set(_COLUMNS) - set(cells.columns)
     # A column of remarks does no harm, but a misspelt `splits` would swap the splits silently.
     misspelt = any(difflib.get_close_matches(name, absent) for name in set(cells) - set(_COLUMNS))
@@ -59,7 +60,7 @@ def _from_manifest(path: Path, suite: Suite) -> list[Listing]:
                 f"choose from {', '.join(PROBLEM_TYPES)}."
             )
         file = _beside(path, row.file)
-        name = row["name"] or file.stem
+        name = row["name"] or _name_of(file)
         if name in found:
             raise InputError(f"line {line} repeats the name {name!r}. Give each table its own.")
         splits = _beside(path, row.splits) if row.splits else None
@@ -71,26 +72,25 @@ def _from_manifest(path: Path, suite: Suite) -> list[Listing]:
 def _load(
     path: Path, target: str, problem_type: str | None, splits: Path | None, suite: Suite
 ) -> Table:
-    frame = read_table(path, suite, target=lambda columns: _find_column(columns, target))
-    column = _find_column(frame.columns, target)
+    frame = read_table(path, suite, target)
+    values = frame.pop(find_column(frame.columns, target))
     folds = folds_from_test_rows(read_table(splits, suite), len(frame)) if splits else None
-    return Table(frame.drop(columns=column), frame[column], problem_type, folds)
+    texts = (name for name in frame if pd.api.types.infer_dtype(frame[name]) == "string")
+    labels = {name for name in texts if _holds_labels(frame[name], searched=not is_parquet(path))}
+    return Table(frame, values, problem_type, folds, labels)
 
 
-def _find_column(columns: pd.Index, target: str) -> str:
-    if target in columns:
-        return target
-    matches = [name for name in columns if _loosely(name) == _loosely(target)]
-    if len(matches) != 1:
-        shown = ", ".join(map(repr, matches or columns[:30]))
-        raise InputError(f"there is no column {target!r} to be the target. Choose from {shown}.")
-    return str(matches[0])
+def _holds_labels(text: pd.Series, searched: bool) -> bool:
+    """Other text goes to AutoGluon as OpenML's does, which makes a level of the empty cells."""
+    kind = special_type(text)
+    # In a text file the dates are found by now, and AutoGluon would take versions for more.
+    return searched if kind == "dates" else kind is None and not text.hasnans
+
+
+def _name_of(path: Path) -> str:
+    return Path(path.stem).stem if infer_compression(path, "infer") else path.stem
 
 
 def _beside(manifest: Path, written: str) -> Path:
     path = manifest.parent / Path(written).expanduser()
     return path if path.exists() else manifest.parent / written.replace("\\", "/")
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())

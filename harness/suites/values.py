@@ -1,135 +1,93 @@
-"""Turns columns of text into numbers, dates, truth values or labels, and never guesses."""
+"""Gives each column of text its type: numbers, dates, truth values or, as written, labels."""
 
+import functools
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 
 from harness.config import Suite
 from harness.errors import InputError
+from harness.suites import numerals
 from harness.suites.dates import as_dates
-from harness.suites.delimited import place_of
+from harness.suites.delimited import refusal
 
-_MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat"}
+_MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat"]
 # Among labels these may be labels; among numbers or dates they can only be gaps.
-_GAPS = {"?", "-", "--", ".", "none", "\u2013", "\u2014", "\\n"}
-_NO_VALUE = _MISSING | _GAPS
-_TRUTH = {"true": True, "false": False}
-_DRESSING = re.compile(r"[$€£¥]|(?<=\d)[ '\u2019\u202f](?=\d{3}(?!\d))")
-_MOSTLY = 0.8
-
-
-def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"
-    return re.compile(rf"[-+]?(({whole}({decimal}\d*)?|{decimal}\d+)(e[-+]?\d+)?|inf(inity)?)%?")
-
-
-_NUMBERS = {"point": _number_pattern(r"\.", ","), "comma": _number_pattern(",", r"\.")}
+_GAPS = ["?", "-", "--", ".", "none", "\u2013", "\u2014", "\\n"]
+_TOTALS = re.compile(r"(grand |sub)?totals?:?|summe?:?", re.IGNORECASE)
+_SAMPLE_CELLS = 1000
 
 
 def typed_columns(
-    cells: pd.DataFrame, delimiter: str, suite: Suite, target: str | None
+    cells: dict[str, pd.Series], delimiter: str, suite: Suite, target: str | None
 ) -> pd.DataFrame:
-    spellings = {
-        name: {text: _bare(text) for text in column.unique() if text.lower() not in _NO_VALUE}
-        for name, column in cells.items()
-    }
-    styles = {name: _styles_that_fit(list(bare.values())) for name, bare in spellings.items()}
-    proven = {fitting[0] for fitting in styles.values() if len(fitting) == 1}
-    columns = {}
-    for name, column in cells.items():
-        if fitting := styles[name]:
-            style = _choose_style(column, spellings[name], fitting, proven, delimiter, suite)
-            columns[name] = _as_numbers(column, spellings[name], style)
-        else:
-            columns[name] = _as_other(column, spellings[name], suite, name == target)
-    table = pd.DataFrame(columns)
-    numbers = table.select_dtypes("number")
-    only_row_without = numbers.isna().all(axis=1).tolist() == [True] + [False] * (len(table) - 1)
-    if only_row_without and numbers.shape[1] > 1:
-        raise InputError(f"line {table.index[0]} has no number, like a row of units. Remove it.")
-    return table
-
-
-def _bare(text: str) -> str:
-    text = _DRESSING.sub("", text.lower().replace("\u2212", "-")).replace(" %", "%").strip()
-    if re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", text):  # Accountants' negatives.
-        return "-" + text.strip("()-")
-    return text.removeprefix("'")
-
-
-def _styles_that_fit(texts: list[str]) -> list[str]:
-    return [style for style, number in _NUMBERS.items() if all(map(number.fullmatch, texts))]
-
-
-def _choose_style(
-    column: pd.Series,
-    spellings: dict[str, str],
-    fitting: list[str],
-    proven: set[str],
-    delimiter: str,
-    suite: Suite,
-) -> str:
-    doubtful = [text for text, bare in spellings.items() if "," in bare or "." in bare]
-    if len(fitting) == 1 or not doubtful:
-        return fitting[0]
-    if suite.decimal:
-        return suite.decimal
-    if len(proven) == 1:
-        return next(iter(proven))
-    if delimiter == "," and not any("," in text for text in doubtful):
-        return "point"
-    raise InputError(
-        f"{place_of(column, doubtful[0])}, where the mark may be a decimal or a thousands "
-        "separator. Say which mark is the decimal one with suite.decimal=point or comma."
+    """Empties `cells` as it goes, so that text and numbers are never both held whole."""
+    first, last = ({name: column.iloc[i] for name, column in cells.items()} for i in (0, -1))
+    name = next(name for name, text in last.items() if text)
+    lines = cells[name].index
+    if _TOTALS.fullmatch(last[name]) and (cells[name] == last[name]).sum() == 1:
+        raise InputError(f"line {lines[-1]} looks like a row of totals. Remove it.")
+    samples = [column.take(range(min(len(lines), _SAMPLE_CELLS))) for column in cells.values()]
+    shown = functools.cache(
+        lambda: {*filter(None, (numerals.shown_style(_filled(s)) for s in samples))}
     )
+    columns = {}
+    for name in list(cells):
+        column = cells.pop(name)
+        filled = _filled(column)
+        values = numerals.as_numbers(filled, delimiter, suite.decimal, shown)
+        if values is None:
+            columns[name] = _as_other(column, filled, suite, name == target)
+            continue
+        # A spreadsheet saves 3.0 as 3, so the type follows the values and not their spelling.
+        values = values.reindex(lines)
+        whole = (values.abs() < 2**53).all() and (values % 1 == 0).all()
+        columns[name] = values.astype(np.int64) if whole else values
+    numbers = {name: c for name, c in columns.items() if c.dtype.kind in "if"}
+    _refuse_units(numbers, first)
+    _refuse_totals(list(numbers.values()))
+    return pd.DataFrame(columns, copy=False)
 
 
-def _as_numbers(column: pd.Series, spellings: dict[str, str], style: str) -> pd.Series:
-    def number(bare: str) -> float:
-        plain = (
-            bare.replace(",", "") if style == "point" else bare.replace(".", "").replace(",", ".")
-        )
-        return float(
-            f"{plain[:-1]}e-2" if plain.endswith("%") and "e" not in plain else plain.rstrip("%")
-        )
-
-    numbers = column.map({text: number(bare) for text, bare in spellings.items()}).astype(float)
-    # A spreadsheet saves 3.0 as 3, so the type follows the values and not their spelling.
-    whole = (numbers.abs() < 2**53).all() and (numbers % 1 == 0).all()
-    return numbers.astype(np.int64) if whole else numbers
+def _filled(column: pd.Series) -> pd.Series:
+    empty = column.str.lower().isin([*_MISSING, *_GAPS])
+    return column[~empty] if empty.any() else column
 
 
-def _as_other(
-    column: pd.Series, spellings: dict[str, str], suite: Suite, is_target: bool
-) -> pd.Series:
-    if all(bare in _TRUTH for bare in spellings.values()):
-        truth = column.map({text: float(_TRUTH[bare]) for text, bare in spellings.items()})
+def _as_other(column: pd.Series, filled: pd.Series, suite: Suite, is_target: bool) -> pd.Series:
+    if (lowered := filled.str.lower()).isin(["true", "false"]).all():
+        truth = (lowered == "true").astype(float).reindex(column.index)
         return truth if truth.hasnans else truth.astype(bool)
-    dates = as_dates(column, list(spellings), suite.date_order)
-    if dates is not None:
-        return dates
-    _refuse_spoilt_numbers(column, spellings)
+    if (dates := as_dates(filled, suite.date_order)) is not None:
+        return dates.reindex(column.index)
+    numerals.refuse_spoilt(filled)
     missing = column.str.lower().isin(_MISSING)
-    if is_target and missing.any() and column[missing].iloc[0]:
-        raise InputError(
-            f"{place_of(column, column[missing].iloc[0])}, which may be a class or an empty "
-            "target. Rename the class, or remove the row."
-        )
-    return column.mask(missing, None)
+    if is_target and (spelt := missing & (column != "")).any():
+        why = "which may be a class or an empty target. Rename the class, or remove the row."
+        raise refusal(column, spelt, why)
+    codes, labels = column.factorize()  # So that equal labels are one object.
+    return pd.Series(labels.to_numpy(object)[codes], column.index).mask(missing, None)
 
 
-def _refuse_spoilt_numbers(column: pd.Series, spellings: dict[str, str]) -> None:
-    """One typing error must not turn a column of amounts into a column of labels."""
-    fits = {
-        style: {text for text, bare in spellings.items() if number.fullmatch(bare)}
-        for style, number in _NUMBERS.items()
-    }
-    numbers = set().union(*fits.values())
-    if len(numbers) == len(spellings) or len(numbers) > max(_MOSTLY * len(spellings), 5):
-        usual = max(fits.values(), key=len)
-        odd = next(text for text in spellings if text not in usual)
-        raise InputError(
-            f"{place_of(column, odd)}, unlike the numbers around it. Correct or empty the cell, "
-            "or use Parquet if the column holds labels."
-        )
+def _refuse_units(numbers: dict[str, pd.Series], first: dict[str, str]) -> None:
+    if len(numbers) < 2 or not any(first[name].lower() in _GAPS for name in numbers):
+        return
+    if (empty := functools.reduce(np.logical_and, map(pd.isna, numbers.values()))).sum() == 1:
+        raise InputError(f"line {empty.index[0]} has no number, like a row of units. Remove it.")
+
+
+def _refuse_totals(numbers: list[pd.Series]) -> None:
+    """Whatever its label, such a row holds the sum of the other rows in most of its numbers."""
+    sums: Counter[int] = Counter()
+    for column in numbers:
+        for line in (column.index[0], column.index[-1]):
+            total, rest = column[line], column.drop(line)
+            with np.errstate(all="ignore"):
+                adds_up = np.isclose(total, rest.sum(), rtol=1e-4, atol=0)
+            sums[line] += bool(adds_up and np.isfinite(total) and (rest.fillna(0) != 0).sum() > 3
+                               and abs(total) > rest.abs().max())  # fmt: skip
+    for line, count in (+sums).items():
+        if 2 * count >= sum(pd.notna(column[line]) for column in numbers):
+            raise InputError(f"line {line} adds up the others, like a row of totals. Remove it.")

@@ -12,20 +12,22 @@ import pandas as pd
 Loaded = tuple[pd.DataFrame, pd.Series, str, dict[tuple[int, int], tuple[np.ndarray, np.ndarray]]]
 
 
-def fetch_task(task_id: int, server: str, root: str) -> None:
+def fetch_task(task_id: int, server: str, root: str, arff: bool) -> None:
     for leftover in Path(root).iterdir():  # An earlier attempt may have been cut short.
         shutil.rmtree(leftover)
-    load_task(task_id, server, Path(root), None)  # Reading it all proves that it is whole.
+    load_task(task_id, server, Path(root), None, arff)  # Reading it all proves that it is whole.
 
 
-def load_task(task_id: int, server: str, root: Path, repeats: int | None) -> Loaded:
+def load_task(
+    task_id: int, server: str, root: Path, repeats: int | None, arff: bool = False
+) -> Loaded:
     """The features, the target, the problem type, and the rows of the first `repeats`."""
     openml.config.server = server
     openml.config.set_root_cache_directory(root)
     openml.config.set_retry_policy("human", 1)
     # With only the ARFF file in the cache, the client would go online for the Parquet one.
     only_arff = any(root.rglob("dataset.arff")) and not any(root.rglob("*.pq"))
-    os.environ["OPENML_SKIP_PARQUET"] = str(only_arff)
+    os.environ["OPENML_SKIP_PARQUET"] = str(arff or only_arff)
     task: Any = openml.tasks.get_task(
         task_id, download_splits=True, download_data=True, download_features_meta_data=True
     )

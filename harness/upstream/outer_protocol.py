@@ -8,6 +8,7 @@ import pandas as pd
 from autogluon.core.models import AbstractModel
 from tabarena.benchmark.experiment import TabArenaV0pt1ExperimentBundle
 from tabarena.benchmark.experiment.experiment_runner import OOFExperimentRunner
+from tabarena.benchmark.task.in_memory import InMemoryTaskWrapper
 from tabarena.benchmark.task.user_task import UserTask
 from tabarena.utils.config_utils import ConfigGenerator
 
@@ -27,12 +28,17 @@ class Task:
     ) -> None:
         # Each split is a repeat of its own, since tabarena wants repeats of equally many folds.
         splits = {i: {0: (train.tolist(), test.tolist())} for i, (train, test) in enumerate(rows)}
+        # `create_task` refuses text, which OpenML's tasks hand to AutoGluon as it is.
+        text = dict.fromkeys(table.select_dtypes(object), "category")
         self.wrapped = UserTask(task_name="table").create_task(
-            dataset=table,
+            dataset=table.astype(text) if text else table,
             target_feature=TARGET,
             problem_type=task_of(problem_type),
             splits=splits,
         )
+        if text:
+            metadata = self.wrapped.metadata
+            self.wrapped = InMemoryTaskWrapper(dataset=table, splits=splits, metadata=metadata)
 
 
 class Experiment:

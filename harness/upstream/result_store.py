@@ -1,7 +1,10 @@
 """TabArena's result store. It imports Ray, so only the download's own process imports this."""
 
+import importlib.metadata
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from tabarena.contexts import TabArenaContext
 
 from harness import disk
@@ -11,7 +14,21 @@ _COLUMNS = ["method", "dataset", "fold", "metric_error", "time_train_s", "time_i
 
 
 def export(path: str) -> None:
-    results = TabArenaContext(backend="native").load_results()
+    context = TabArenaContext(backend="native")
+    for method in context.methods:
+        for file in context.method_metadata(method=method).path_results_files():
+            _remove_if_cut(file)
+    results = context.load_results()
     # As on the leaderboard, a method takes the random forest's result where it has none.
     filled = TabArenaContext.fillna_metrics(results, results[results["method"] == _FALLBACK])
-    disk.write_text(Path(path), filled[_COLUMNS].to_csv(index=False))
+    version = f"tabarena {importlib.metadata.version('tabarena')}"
+    disk.write_text(Path(path), filled[_COLUMNS].assign(version=version).to_csv(index=False))
+
+
+def _remove_if_cut(file: Path) -> None:
+    """The store writes in place, and fetches again only what is missing."""
+    try:
+        if file.exists():
+            pq.read_metadata(file)
+    except pa.ArrowInvalid:
+        file.unlink()

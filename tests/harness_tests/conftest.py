@@ -21,6 +21,11 @@ FAKE = [
 
 
 @pytest.fixture(autouse=True)
+def few_bootstrap_rounds(monkeypatch):
+    monkeypatch.setattr("harness.scores.elo._BOOTSTRAP_ROUNDS", 5)
+
+
+@pytest.fixture(autouse=True)
 def private_caches(tmp_path, monkeypatch):
     for name in (
         "HARNESS_CACHE",
@@ -65,7 +70,8 @@ class Lab:
         tool.parent.mkdir(exist_ok=True)
         tool.write_text(
             f'#!/bin/sh\ncase "$1" in\n*index) seq 0 {count - 1};;\n*pid) seq {processes};;\n'
-            f'*memory*) echo "{memory}, 0";;\n*) echo 580.1;;\nesac\n'
+            f'*memory*) echo "{memory}, 0";;\n*bus_id) echo "00000000:${{2#*=}}A:00.0";;\n'
+            "*) echo 580.1;;\nesac\n"
         )
         tool.chmod(0o755)
         self.monkeypatch.setenv("PATH", f"{tool.parent}:{os.environ['PATH']}")

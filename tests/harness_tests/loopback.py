@@ -41,7 +41,11 @@ class Handler(BaseHTTPRequestHandler):
         if fault != "cut silently":
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        if self.command == "GET":
+        if fault == "slow":
+            for start in range(0, len(body), step := len(body) // 20):
+                self.wfile.write(body[start : start + step])
+                server.closing.wait(0.2)
+        elif self.command == "GET":
             self.wfile.write(body[: body.rindex(b"\n", 0, len(body) // 2)] if fault else body)
 
     do_HEAD = do_GET

@@ -137,6 +137,24 @@ def test_a_branch_that_the_adapter_does_not_fit(lab, small_run):
     assert ("adapter does not fit" in lab.output, "KumoTabular" in lab.output) == (True, True)
 
 
+def test_a_source_that_asks_for_another_revision_gets_the_runs_files(
+    tmp_path, monkeypatch, thin_networks
+):
+    expected = checkpoint("regression", path := tmp_path / "regressor.pt")
+    import sdm.models.kumo.tabular.model as source
+
+    asked, download = [], source.download_checkpoint
+
+    def other_revision(*args, **kwargs):
+        asked.append(kwargs["revision"])
+        return download(*args, **{**kwargs, "revision": "v1.0.7"})
+
+    monkeypatch.setattr(source, "download_checkpoint", other_revision)
+    weights = Weights("pretrained", files={"regression": path})
+    model = KumoEngine.build("regression", Model(), weights, torch.device("cpu"))
+    assert (asked, weights_sha256(model)) == ([REVISION], expected)
+
+
 def test_weights_are_downloaded_or_missed_loudly(lab, monkeypatch):
     with Loopback() as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
@@ -153,9 +171,12 @@ def test_weights_are_downloaded_or_missed_loudly(lab, monkeypatch):
         assert lab.harness("prefetch", "suite=demo", once) == 0
         assert "Weights: ready (seeded)" in lab.stdout
         for name in ("classifier", "regressor"):
-            path = f"/{REPOSITORY}/resolve/{REVISION}/small/{name}.pt"
+            path = f"/{REPOSITORY}/resolve/v9/small/{name}.pt"
             server.files[path] = name.encode()
             server.extra_headers[path] = {"ETag": f'"{name}"', "X-Repo-Commit": "b" * 40}
-        assert lab.harness("prefetch", "suite=demo", "model.weights=pretrained") == 0
+        assert (
+            lab.harness("prefetch", "suite=demo", "model.weights=pretrained", "model.revision=v9")
+            == 0
+        )
         assert "Weights: ready (pretrained)" in lab.stdout
-    assert hub.cached(REPOSITORY, REVISION, "small/regressor.pt").read_bytes() == b"regressor"
+    assert hub.cached(REPOSITORY, "v9", "small/regressor.pt").read_bytes() == b"regressor"

@@ -13,6 +13,7 @@ import pytest
 from harness import disk, suites
 from harness.assets.downloads import DownloadError, download
 from harness.assets.official_pool import pool_file
+from harness.assets.openml_cache import OpenMLCache
 from harness.compose import compose
 from harness.config import Config, Limits
 from harness.errors import InputError
@@ -68,7 +69,8 @@ def serve_task(server, task):
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    monkeypatch.setattr("harness.assets.openml_cache._PAUSE_S", 0)
     with Loopback() as server:
         serve_task(server, 5), serve_task(server, DIABETES)
         yield server
@@ -104,6 +106,34 @@ def test_prefetch_outlasts_faults_and_the_run_then_needs_no_network(lab, server)
     for said in ("half-filled", "nothing arrived for 2 s", "suite=shapes"):
         assert said in lab.output
     assert cached_files() == half
+
+
+def test_a_slow_reply_a_hanging_parquet_host_and_a_passing_failure_end_nothing(server, capsys):
+    parquet = "/bucket/dataset_7.pq"
+    offer = f"<oml:parquet_url>{server.url}{parquet}</oml:parquet_url><oml:url>"
+    server.files["/api/data/7"] = server.files["/api/data/7"].replace(b"<oml:url>", offer.encode())
+    server.faults.update({"/api/task/5": ["fail"], parquet: ["stall"] * 9, "/splits": ["slow"]})
+    cache = OpenMLCache(f"{server.url}/api")
+    cache.fetch([5, DIABETES], Limits(download_stall_s=2, download_attempts=2))
+    assert cache.missing(5) == cache.missing(DIABETES) == []
+    tasks = [path for path in server.requests if "task" in path]
+    assert (tasks[0], tasks[-1]) == ("/api/task/5", "/api/task/5")
+    assert server.requests.count(parquet) == 1
+    assert server.requests.count("/splits") == 2
+    assert "Taking the ARFF files" in capsys.readouterr().err
+
+
+def test_a_server_that_is_out_of_reach_is_not_asked_for_every_task(monkeypatch):
+    asked = []
+
+    def unreachable(function, arguments, *_):
+        asked.append(arguments[0])
+        raise DownloadError("refused")
+
+    monkeypatch.setattr("harness.assets.openml_cache.download_once", unreachable)
+    with pytest.raises(InputError, match="refused"):
+        OpenMLCache("http://127.0.0.1/api").fetch(list(range(51)), Limits())
+    assert asked == [0, 1, 2]
 
 
 def test_a_real_cached_task(lab, real_data):
@@ -164,27 +194,47 @@ for rank, method in enumerate(context.methods):
     for path in context.method_metadata(method=method).path_results_files():
         path.parent.mkdir(parents=True, exist_ok=True)
         results.assign(time_train_s=1.0, time_infer_s=1.0).to_parquet(path)
+
+# One download was cut. The store's own downloader then finds the whole file on loopback.
+import sys
+from tests.harness_tests.loopback import Loopback
+from harness.upstream import result_store
+from tabarena.models._artifacts.downloader_public_r2 import MethodDownloaderPublicR2
+cut = context.method_metadata(method="TabM")
+with Loopback() as server:
+    type(cut).method_downloader = lambda self: MethodDownloaderPublicR2(self, server.url)
+    for path in cut.path_results_files():
+        server.files[f"/{cut.method_downloader().local_to_key(path)}"] = path.read_bytes()
+        path.write_bytes(path.read_bytes()[:500])
+    result_store.export(sys.argv[1])
+    assert server.requests
 """
 
 
 def test_official_elo_is_added_later_from_tabarenas_store(lab, server, monkeypatch):
+    timed_before_asking = []
+
     def unreachable(*_):
+        timed_before_asking.append(len(lab.journal()))
         raise DownloadError("no network")
 
     own_cache = lab.folder / "own cache"
     with monkeypatch.context() as patch:
         patch.setattr("harness.assets.official_pool.download", unreachable)
         assert command(lab, "run", server, "datasets=[diabetes]", f"cache_dir={own_cache}") == 0
+    assert timed_before_asking[0] == 0
     still_offline = shutil.copytree(lab.out, lab.folder / "still offline")
     assert lab.summary()["variants"]["eager"]["elo"] is None
     assert lab.summary()["variants"]["eager"]["median_infer_s_per_1k"] > 0
-    subprocess.run([sys.executable, "-c", FILL_STORE], check=True)
+    subprocess.run([sys.executable, "-c", FILL_STORE, lab.folder / "healed.csv"], check=True)
     assert lab.harness("report", lab.out) == 0
     summary = lab.summary()
     assert summary["variants"]["eager"]["elo"] > 0
     assert summary["pool"]["methods"]["RF (default)"]["elo"] == 1000
     assert "TabM" in summary["pool"]["methods"]
-    assert "TabArena's official results" in lab.stdout
+    assert (lab.folder / "healed.csv").read_text() == (lab.out / "pool.csv").read_text()
+    assert "TabArena's official results as of tabarena 0.1.0 (42 methods" in lab.stdout
+    assert "Elo moves with the pool" in lab.stdout
 
     pool_file(Config().cache()).rename(pool_file(own_cache))
     monkeypatch.setattr("harness.assets.official_pool.download", unreachable)

@@ -1,13 +1,23 @@
 import errno
 import itertools
 import json
+import re
 import shutil
 import signal
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from harness import disk
+from harness.report import markdown
+from harness.scores.summary import summarise
 from harness.store.folder import RunFolder
+from harness.store.schema import to_json
+
+from .made_up_run import made_up_run
+
+ODD_VALUES = ["null", "0", "-1", "NaN", "1e999", '"x"', "[]", "{}", "true"]
 
 
 def test_a_resume_runs_only_what_is_missing_and_may_add_datasets(lab):
@@ -105,9 +115,53 @@ def test_any_torn_file_costs_at_most_its_dataset(lab):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
         is_a_result = path.parent.name in ("datasets", "predictions")
         assert lab.harness("report", lab.out) == (3 if is_a_result else 0)
+        if lab.out in path.parents and (is_a_result or path.name.startswith("run.")):
+            assert f"{path.name} is damaged" in lab.stdout
         lab.forget()
         assert lab.run() == 0
         assert len(lab.datasets_run()) == is_a_result
+
+
+def test_one_copy_of_the_experiment_is_enough_and_with_none_nothing_is_touched(lab):
+    assert lab.run() == 0
+    lab.forget()
+    for name in ("run.json", "run.copy.json"):
+        (lab.out / name).unlink()
+        assert (lab.run(), lab.journal()) == (0, [])
+    for name in ("run.json", "run.copy.json"):
+        (lab.out / name).write_text("{")
+    before = disk.files_sha256(lab.out, list(lab.out.rglob("*.*")))
+    assert (lab.run("datasets=[a]"), "both damaged" in lab.output) == (2, True)
+    assert disk.files_sha256(lab.out, list(lab.out.rglob("*.*"))) == before
+
+
+def test_results_that_cannot_be_read_are_set_aside_and_not_deleted(lab):
+    assert lab.run("datasets=[a]", "candidates=[]") == 0
+    RunFolder(lab.out).file("predictions", "a").write_text("torn")
+    assert lab.run("datasets=[b]", "candidates=[]", "model.seed=1") == 0
+    assert sorted(path.suffix for path in (lab.out / "damaged").iterdir()) == [".json", ".npz"]
+
+
+def test_no_change_to_a_stored_value_costs_more_than_its_dataset(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.scores.summary._add_elo", lambda *_: None)
+    folder = made_up_run(tmp_path, ["a", "b"], splits=2)
+    files = [folder.file(kind, "a") for kind in ("datasets", "references")]
+    originals = {path: path.read_text() for path in files}
+
+    @settings(max_examples=60)
+    @given(st.sampled_from(files), st.integers(0, 999), st.sampled_from(ODD_VALUES))
+    def check(path, position, odd):
+        values = list(re.finditer(r'(?<=: )("[^"]*"|[\w.]+)', text := originals[path]))
+        start, stop = values[position % len(values)].span()
+        path.write_text(text[:start] + odd + text[stop:])
+        run = folder.load()
+        summary = summarise(run)
+        json.dumps(to_json(summary), allow_nan=False), markdown.report(run, summary)
+        assert run.missing in ([], ["a"])
+        assert not run.missing or path.name in " ".join(summary.warnings)
+        path.write_text(text)
+
+    check()
 
 
 def test_a_folder_with_other_files_or_a_newer_format_is_left_alone(lab):

@@ -5,6 +5,7 @@ import pytest
 from harness import disk
 from harness.assets.git import git
 from harness.assets.sources import find_source, without_credentials
+from harness.compose import compose
 from harness.config import Variant
 from harness.errors import InputError
 
@@ -78,6 +79,73 @@ def test_a_broken_branch_is_an_error_before_any_timing(lab, repo, files, message
     assert compare(lab, repo.path, "broken", "broken", "candidates=[]") == 2
     assert (message in lab.output, "broken at" in lab.output) == (True, True)
     assert lab.journal("begin") == []
+
+
+def built(repo, ref, cache):
+    variant = Variant(tree=str(repo)) if ref == "WORKTREE" else Variant(repo=str(repo), ref=ref)
+    return find_source(variant, cache).package
+
+
+def test_an_ancestor_of_a_remote_ref(repo, tmp_path):
+    first = git(repo.path, "rev-parse", "main")
+    repo.commit({"sdm/__init__.py": "second = True\n"})
+    for ref in ("main~1", "main^"):
+        config = compose([f"+variants.v.repo={repo.path.as_uri()}", f"+variants.v.ref={ref}"])
+        assert find_source(config.variants["v"], tmp_path).commit == first
+    with pytest.raises(InputError, match="no such ancestor"):
+        built(repo.path.as_uri(), "main~5", tmp_path)
+
+
+def test_a_submodule_is_built_in_or_named(repo, tmp_path):
+    kernels = Repository(tmp_path / "kernels")
+    kernels.commit({"block.py": "32"})
+    git(repo.path, "-c", "protocol.file.allow=always", "submodule", "add", "../kernels", "sdm/k")
+    repo.commit({})
+    assert (built(repo.path.as_uri(), "main", tmp_path / "1") / "k/block.py").read_text() == "32"
+    git(tmp_path, "clone", "-q", str(repo.path), "bare of it")
+    kernels.path.rename(tmp_path / "gone")
+    for ref in ("main", "WORKTREE"):
+        assert (built(repo.path, ref, tmp_path / "2") / "k/block.py").read_text() == "32"
+        with pytest.raises(InputError, match="submodule sdm/k cannot be had"):
+            built(tmp_path / "bare of it", ref, tmp_path / "3")
+
+
+def test_a_package_in_a_subfolder_that_takes_its_version_from_git(repo, tmp_path):
+    (repo.path / "python").mkdir()
+    git(repo.path, "mv", "sdm", "pyproject.toml", "python")
+    hook = (
+        "from hatchling.builders.hooks.plugin.interface import BuildHookInterface\nimport os\n"
+        "class Hook(BuildHookInterface):\n    def initialize(self, *_):\n"
+        "        assert not os.system('git describe --tags > sdm/version.txt')\n"
+    )
+    project = Repository.PROJECT + "[tool.hatch.build.hooks.custom]\n"
+    repo.commit({"python/hatch_build.py": hook, "python/pyproject.toml": project})
+    git(repo.path, "tag", "v0.3.0")
+    url = f"{repo.path.as_uri()}#subdirectory=python"
+    for index, place in enumerate([(repo.path / "python", "WORKTREE"), (url, "main")]):
+        assert (built(*place, tmp_path / str(index)) / "version.txt").read_text() == "v0.3.0\n"
+    with pytest.raises(InputError, match=r"no pyproject\.toml"):
+        built(repo.path, "main", tmp_path)
+
+
+def test_a_build_whose_plug_in_is_missing_is_not_made_without_it(repo, tmp_path):
+    project = Repository.PROJECT.replace('"hatchling"]', '"hatchling", "absent-plug-in"]')
+    repo.commit({"pyproject.toml": project})
+    with pytest.raises(InputError, match="Cannot build"):
+        built(repo.path, "main", tmp_path)
+
+
+def test_a_partial_clone_is_completed_apart_or_named(repo, tmp_path):
+    for name in ("one", "two"):
+        repo.branch(name, {"sdm/__init__.py": f"{name} = True\n"})
+    git(repo.path, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", "--filter=blob:none", repo.path.as_uri(), "partial")
+    before = sorted((clone := tmp_path / "partial").rglob("*"))
+    assert (built(clone, "one", tmp_path / "1") / "__init__.py").read_text() == "one = True\n"
+    assert sorted(clone.rglob("*")) == before
+    repo.path.rename(tmp_path / "offline")
+    with pytest.raises(InputError, match="partial clone"):
+        built(clone, "two", tmp_path / "1")
 
 
 def test_a_token_in_a_url_is_not_recorded():

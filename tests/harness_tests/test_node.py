@@ -1,0 +1,65 @@
+"""The node's cores and driver, and what Slurm is asked for."""
+
+import os
+
+import pytest
+
+from harness.compose import compose
+from harness.running import cores, slurm
+from harness.running.devices import choose_devices
+
+
+@pytest.fixture
+def two_sockets(lab, monkeypatch):
+    """112 cores with their second threads numbered after them, and four GPUs on each socket."""
+    files = {
+        f"devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 112},{n % 112 + 112}\n"
+        for n in range(224)
+    }
+    for gpu in range(8):
+        near = "0-55,112-167\n" if gpu % 2 else "56-111,168-223\n"
+        files[f"bus/pci/devices/0000:{gpu}a:00.0/local_cpulist"] = near
+    for name, text in files.items():
+        (lab.folder / name).parent.mkdir(parents=True)
+        (lab.folder / name).write_text(text)
+    monkeypatch.setattr(cores, "SYSTEM", lab.folder)
+    lab.gpus(8)
+    return lambda threads: monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(threads))
+
+
+@pytest.mark.parametrize(("gpus", "each"), [(None, 14), ([0, 2], 28), ([0, 1, 2], 28)])
+def test_each_gpu_gets_whole_cores_of_its_own_on_its_own_socket(two_sockets, gpus, each):
+    two_sockets(range(224))
+    devices = choose_devices(gpus, 1)
+    for device in devices:
+        physical = {thread % 112 for thread in device.cores}
+        assert (len(physical), len(device.cores)) == (each, 2 * each)
+        assert {core < 56 for core in physical} == {int(device.gpu) % 2 == 1}
+    assert len({thread for d in devices for thread in d.cores}) == 2 * each * len(devices)
+
+
+def test_a_job_confined_to_one_socket_still_shares_no_core(two_sockets):
+    two_sockets([*range(8), *range(112, 120)])
+    assert sorted(d.cores for d in choose_devices(None, 1)) == [(n, n + 112) for n in range(8)]
+
+
+def test_a_failing_nvidia_smi_is_an_error_in_its_own_words(lab):
+    lab.gpus(1)
+    words = "Failed to initialize NVML: Driver/library version mismatch"
+    (lab.folder / "bin" / "nvidia-smi").write_text(f"#!/bin/sh\necho {words}; exit 18\n")
+    assert (lab.harness("benchmark"), words in lab.output, "demo" in lab.output) == (2, True, False)
+    assert lab.run("gpus=[]", "candidates=[]", "datasets=[a]") == 0
+
+
+@pytest.mark.parametrize(
+    ("overrides", "asked"),
+    [([], "--gpus-per-node=1"), (["+slurm.sbatch.gres=gpu:1"], "--gres=gpu:1")],
+)
+def test_slurm_is_asked_for_its_gpu_in_one_way_and_never_retries_a_timeout(
+    monkeypatch, overrides, asked
+):
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    executor = slurm._executor(slurm.DatasetJob(None, [], compose(overrides), "launch"))
+    script = executor._make_submission_file_text("true", "uid").splitlines()
+    assert [line for line in script if line.startswith("#SBATCH --g")] == [f"#SBATCH {asked}"]
+    assert executor.max_num_timeout == 0

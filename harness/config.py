@@ -12,6 +12,10 @@ from harness.errors import InputError
 PROBLEM_TYPES = ("binary", "multiclass", "regression")
 PRECISIONS = ("fp16", "bf16", "fp32")
 ATTENTION_KERNELS = ("auto", "flash", "cudnn")
+AUTO = "auto"
+MAX_VARIANTS = 32
+"""A GPU holds a worker for each."""
+_MAX_REPLICATES = 100
 # With these, a variant would leave its GPU or its source.
 _OWN_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONPATH")
 
@@ -109,6 +113,10 @@ class Variant:
 class Gates:
     tolerance: float = 0.0
     """The largest absolute difference allowed in a prediction. 0 asks for equal bits."""
+    relative_tolerance: float = 0.0
+    """Allows this share of the baseline's value on top of `tolerance`."""
+    max_error_increase: float | None = None
+    """0.01 fails a candidate whose error is over 1% higher. Its bits may then differ."""
     max_slowdown: float | None = None
     """0.05 fails a candidate that takes over 5% longer to predict, or to fit and predict."""
     max_fit_slowdown: float | None = None
@@ -116,7 +124,17 @@ class Gates:
     max_memory_increase: float | None = None
     """0.1 fails a candidate whose peak memory on some dataset is over 10% higher."""
     noise_margin: float = 0.05
-    """How far an interval must stay from 1.0 to be called faster or slower."""
+    """With one replicate, how far an interval must stay from 1.0 to be called a change."""
+    resolution: float = 0.02
+    """`replicates=auto` may stop once no change can be larger than this."""
+
+    @property
+    def has_tolerance(self) -> bool:
+        return bool(self.tolerance or self.relative_tolerance)
+
+    @property
+    def judges_by_error(self) -> bool:
+        return self.max_error_increase is not None and not self.has_tolerance
 
 
 @dataclass(kw_only=True)
@@ -124,6 +142,8 @@ class Limits:
     split_s: float = 1800.0
     """A worker that takes longer over one split counts as hung."""
     start_s: float = 900.0
+    replicates_s: float = 600.0
+    """`replicates=auto` starts no replicate that would end past this."""
     download_stall_s: float = 20.0
     """A download that brings nothing for this long is stopped."""
     download_attempts: int = 3
@@ -155,6 +175,10 @@ class Config:
     variants: dict[str, Variant] = field(default_factory=dict)
     allow_same_code: bool = False
     """Lets two different refs or trees hold the same code."""
+    pass_same_code: bool = False
+    """Ends at once with status 0 if every candidate holds the baseline's code."""
+    replicates: int | str = 1
+    """Fresh processes in which each variant is timed, or `auto` for as many as it takes."""
     model: Model = field(default_factory=Model)
     check_ways: bool = False
     """Also checks, untimed, the ways to predict that are not timed. `compare` turns it on."""
@@ -207,6 +231,8 @@ def validate(config: Config) -> None:
         values = getattr(config, key) or []
         if len(set(map(str, values))) < len(values):
             raise InputError(f"{key}={values} names one entry twice: name each once.")
+    if config.replicates not in (AUTO, *range(1, _MAX_REPLICATES + 1)):
+        raise InputError(f"replicates={config.replicates}: give 1 to {_MAX_REPLICATES}, or auto.")
     if config.datasets == []:
         raise InputError("datasets=[] selects nothing: name a dataset, or leave the key out.")
     if suite.name != "files" and (suite.manifest or suite.table):

@@ -20,6 +20,19 @@ from harness.store.records import Experiment, PoolKind, SourceRecord, VariantRec
 from harness.suites.listing import Listing
 
 
+class SameCode(InputError):
+    def __init__(self, finding: str) -> None:
+        super().__init__(
+            f"{finding}. Commit your change, or compare WORKTREE. To measure noise, add "
+            "allow_same_code=true; to let a change to the docs pass in CI, pass_same_code=true."
+        )
+        self.finding = finding
+
+
+class NothingChanged(SameCode):
+    """Every candidate is the baseline."""
+
+
 @dataclass
 class Plan:
     experiment: Experiment
@@ -83,7 +96,10 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
         datasets=datasets,
         gates=config.gates,
         on_gpu=on_gpu,
+        replicates=config.replicates,
+        replicates_budget_s=config.limits.replicates_s,
     )
+    _check_error_gate(experiment)
     return Plan(experiment, setups, column_listing(listings))
 
 
@@ -138,18 +154,28 @@ def _refuse_same_code(
     variants: dict[str, Variant], sources: dict[str, Source | None], config: Config
 ) -> None:
     from_git = {n: s for n, s in sources.items() if s and (variants[n].ref or variants[n].tree)}
+    twins = {}
     for a, b in itertools.combinations(from_git, 2):
         settings = [
             dataclasses.replace(variants[n], repo=None, ref=None, tree=None) for n in (a, b)
         ]
         alike = settings[0] == settings[1] and variants[a] is not variants[b]
-        same_code = from_git[a].code_sha256 == from_git[b].code_sha256
-        if alike and same_code and not config.allow_same_code:
-            raise InputError(
-                f"{a} ({from_git[a].label}) and {b} ({from_git[b].label}) hold the same code. "
-                "Commit your change, or compare WORKTREE. "
-                "To measure noise, add allow_same_code=true."
-            )
+        if alike and from_git[a].has_files_of(from_git[b]):
+            labels = (f"{name} ({from_git[name].label})" for name in (a, b))
+            twins[a, b] = f"{' and '.join(labels)} hold the same code"
+    if twins and not config.allow_same_code:
+        baseline, *candidates = variants
+        unchanged = all((baseline, name) in twins for name in candidates)
+        raise (NothingChanged if unchanged else SameCode)(next(iter(twins.values())))
+
+
+def _check_error_gate(experiment: Experiment) -> None:
+    seeded = any(map(experiment.is_seeded, experiment.candidates))
+    if seeded and experiment.gates.max_error_increase is not None:
+        raise InputError(
+            "gates.max_error_increase needs trained weights, and this run's are seeded. "
+            "Give model.weights=pretrained or a folder, or use gates.relative_tolerance."
+        )
 
 
 def _record(setup: Setup, on_gpu: bool) -> VariantRecord:

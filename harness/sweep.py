@@ -9,12 +9,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from harness.compose import check
-from harness.config import Config
+from harness.config import MAX_VARIANTS, Config
 from harness.errors import InputError
 from harness.plan import arms
 
-# A GPU holds a worker for each variant.
-_MAX_VARIANTS = 32
 _MAX_RUNS = 256
 _NAME_LENGTH = 40
 
@@ -23,7 +21,7 @@ def expand(overrides: Sequence[str], compose: Callable[[list[str]], Config]) -> 
     """One config for each run."""
     choices = [_choices(override) for override in overrides]
     over_models = [c for c in choices if len(c) > 1 and re.match(r"\+*model[.=]", c[0])]
-    points = _product(over_models, _MAX_VARIANTS, "variants")
+    points = _product(over_models, MAX_VARIANTS, "variants")
     runs = _product([c for c in choices if c not in over_models], _MAX_RUNS, "runs")
     return [_as_variants([(point, compose([*run, *point])) for point in points]) for run in runs]
 
@@ -58,9 +56,9 @@ def _as_variants(points: list[tuple[tuple[str, ...], Config]]) -> Config:
                 name = f"{arm[: _NAME_LENGTH - 3]}-{number}"
             settings = {k: v for k, v in vars(config.model).items() if v != getattr(first.model, k)}
             variants[name] = dataclasses.replace(variant, model=settings | variant.model)
-    if len(variants) > _MAX_VARIANTS:
+    if len(variants) > MAX_VARIANTS:
         raise InputError(
-            f"This sweep makes {len(variants)} variants, over the limit of {_MAX_VARIANTS}. "
+            f"This sweep makes {len(variants)} variants, over the limit of {MAX_VARIANTS}. "
             "Sweep fewer values, or give 'candidates=[]'."
         )
     baseline, *candidates = variants

@@ -11,7 +11,7 @@ from harness.config import Config
 from harness.errors import InputError, Status, tell
 from harness.report import markdown, write_report
 from harness.scores.summary import summarise
-from harness.store.folder import RunFolder
+from harness.store.folder import SKIPPED, RunFolder
 from harness.store.merge import merge as merge_folders
 from harness.store.pairing import pair_runs
 from harness.store.records import PoolKind
@@ -52,6 +52,16 @@ def publish(folder: RunFolder) -> Status:
     tell(f"\nThe report is in {folder.path}: report.md, report.html and speedup.png.\n")
     print(markdown.headline(summary), end="")
     return summary.status
+
+
+def publish_skip(folder: RunFolder, finding: str) -> Status:
+    """It says no "Passed": nothing ran."""
+    if folder.has_experiment():
+        raise InputError(f"{finding}, and {folder.path} holds an earlier run. Choose a new out=.")
+    text = f"{SKIPPED}\n\n{markdown.escape(finding)}. Nothing was run or timed.\n"
+    disk.write_text(folder.path / "report.md", text)
+    print(text, end="")
+    return Status.PASSED
 
 
 def add_official_pool(folder: RunFolder, config: Config) -> None:

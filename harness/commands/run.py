@@ -1,21 +1,24 @@
 """`harness run`: plan, time, fit the reference models, report."""
 
+import contextlib
 import copy
 import dataclasses
 import datetime
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness import disk
 from harness.assets.sources import without_credentials
-from harness.commands.report import add_official_pool, publish
+from harness.commands.report import add_official_pool, publish, publish_skip
+from harness.commands.timing import time_replicates
 from harness.compose import to_yaml
 from harness.config import Config
 from harness.dataset import Dataset, longest_first
 from harness.errors import InputError, Status, tell
-from harness.plan import Plan, make_plan
+from harness.plan import NothingChanged, Plan, make_plan
 from harness.running.devices import Device, choose_devices
 from harness.running.jobs import TimeVariants
-from harness.running.local import fit_references, run_here
+from harness.running.local import fit_references
 from harness.running.provenance import new_launch
 from harness.store.compatibility import differences, loaded_weights
 from harness.store.folder import RunFolder
@@ -26,6 +29,22 @@ _COLUMNS_SHOWN = 30
 
 
 def run(config: Config) -> Status:
+    try:
+        with opened(config) as (folder, measure):
+            try:
+                measure()
+            except KeyboardInterrupt:
+                tell(f"Interrupted. The same command with out={folder.path} resumes.")
+            return publish(folder)
+    except NothingChanged as reason:
+        if not config.pass_same_code:
+            raise
+        return publish_skip(RunFolder(Path(str(config.out)).expanduser()), reason.finding)
+
+
+@contextlib.contextmanager
+def opened(config: Config) -> Iterator[tuple[RunFolder, Callable[[], None]]]:
+    """The planned run's folder, held for writing, and the function that fills it."""
     devices = _devices(config)
     on_gpu = devices[0].gpu is not None if devices else bool(config.slurm.gpus_per_task)
     config.out = config.out or default_out(config)
@@ -35,6 +54,13 @@ def run(config: Config) -> Status:
     if not on_gpu:
         tell(NO_GPU)
     plan = make_plan(config, on_gpu)
+
+    def measure() -> None:
+        if wanted and plan.experiment.pool is PoolKind.OFFICIAL:
+            add_official_pool(folder, config)  # Now, so that nobody learns of it an hour later.
+        time_replicates(job, plan, config, devices, launch.id)
+        _complete_pool(folder, plan, config)
+
     with folder.writing():
         job, wanted = _open(folder, plan, config)
         _log_columns(folder, plan)
@@ -45,20 +71,7 @@ def run(config: Config) -> Status:
             f"{plan.experiment.weights.kind} weights: "
             f"{len(wanted)} of {len(plan.experiment.datasets)} dataset(s) to run."
         )
-        try:
-            if wanted and plan.experiment.pool is PoolKind.OFFICIAL:
-                add_official_pool(folder, config)  # Now, so that nobody learns of it an hour later.
-            if wanted and devices:
-                run_here("Timing", job, wanted, devices, plan.setups, folder, config)
-            elif wanted:
-                from harness.running.slurm import DatasetJob, run_on_slurm
-
-                job.folder = RunFolder(folder.path.absolute())
-                run_on_slurm(DatasetJob(job, plan.setups, config, launch.id), wanted)
-            _complete_pool(folder, plan, config)
-        except KeyboardInterrupt:
-            tell(f"Interrupted. The same command with out={folder.path} resumes.")
-        return publish(folder)
+        yield folder, measure
 
 
 def default_out(config: Config) -> str:

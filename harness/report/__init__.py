@@ -5,7 +5,7 @@ from pathlib import Path
 from harness import disk
 from harness.report import markdown, page, plots
 from harness.scores.summary import Summary
-from harness.store.records import Run
+from harness.store.run import Run
 from harness.store.schema import to_json
 
 _COLUMNS = [

@@ -5,24 +5,26 @@ import re
 from harness.report import tables, wording
 from harness.report.tables import Table
 from harness.scores.summary import Summary
-from harness.store.records import Run
+from harness.store.run import Run
 
-_DIFFERENCES_SHOWN = 5
+_ROWS_SHOWN = 5
 _PROBLEMS_SHOWN = 20
 # Besides markup, what GitHub makes into mentions, references, emoji and links.
 _ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=[/\w])|(?<=www)\.")
 
 
 def headline(summary: Summary) -> str:
-    differences, problems = tables.differences(summary), wording.problems(summary)
+    problems = wording.problems(summary)
     blocks = [f"## {escape(wording.title(summary))}", _list(wording.verdicts(summary))]
     if summary.finished.datasets:
         blocks += [_table(tables.variants(summary)), _table(tables.costs(summary))]
-    if differences.rows:
-        blocks.append(_table(Table(differences.header, differences.rows[:_DIFFERENCES_SHOWN])))
-        blocks.append(_more(len(differences.rows) - _DIFFERENCES_SHOWN))
+    for table in (tables.errors(summary), tables.differences(summary)):
+        if table.rows:
+            blocks.append(_table(Table(table.header, table.rows[:_ROWS_SHOWN])))
+            blocks.append(_more(len(table.rows) - _ROWS_SHOWN))
     blocks += [_list(problems[:_PROBLEMS_SHOWN]), _more(len(problems) - _PROBLEMS_SHOWN)]
-    blocks.append(escape(" ".join(wording.clocks(summary))))
+    evidence = [wording.evidence(summary)] if summary.comparisons else []
+    blocks.append(escape(" ".join([*wording.clocks(summary), *evidence])))
     blocks.append(escape(" ".join([*wording.notes(summary), wording.what_ran(summary)])))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -31,7 +33,7 @@ def report(run: Run, summary: Summary) -> str:
     if not summary.comparisons:
         return headline(summary)
     # Where settings differ, speed is traded against accuracy.
-    traded = summary.pool.methods and not all(c.must_match for c in summary.comparisons.values())
+    traded = wording.ranks(summary) and not all(c.must_match for c in summary.comparisons.values())
     elo = "![Elo against inference time](plots/elo.png)\n\n" if traded else ""
     return (
         f"{headline(summary)}\n![Speedup by dataset](speedup.png)\n\n{elo}"

@@ -7,7 +7,7 @@ import jinja2
 
 from harness.report import tables, wording
 from harness.scores.summary import Summary
-from harness.store.records import Run
+from harness.store.run import Run
 
 
 def render(run: Run, summary: Summary, drawings: dict[str, bytes]) -> str:

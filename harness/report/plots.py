@@ -12,7 +12,8 @@ from matplotlib.lines import Line2D
 
 from harness.report import style, tables, wording
 from harness.scores.summary import Summary
-from harness.store.records import GraphEvent, LayoutState, Run, SplitRecord
+from harness.store.records import GraphEvent, LayoutState, SplitRecord
+from harness.store.run import Run
 
 NAMES = ("speedup", "size", "splits", "layouts", "elo")
 _EVENT_MARKERS = {
@@ -35,7 +36,7 @@ def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
             yield "splits", _time_per_split(run, summary)
         if points := _captured_layouts(run):
             yield "layouts", _saving_against_memory(points, summary)
-        if summary.pool.methods:
+        if wording.ranks(summary):
             yield "elo", _elo_against_time(summary)
 
 
@@ -186,8 +187,6 @@ def _saving_against_memory(
 def _elo_against_time(summary: Summary) -> Figure:
     pool = summary.pool
     title = f"Elo within {pool.name} (not timed beside the variants)"
-    if wording.has_seeded_weights(summary):
-        title += "\nElo from seeded weights says nothing of accuracy"
     figure = style.new_figure(summary, title, 9, 4.8)
     axes = figure.subplots()
     places = {name: (m.median_infer_s_per_1k, m.elo) for name, m in pool.methods.items()}

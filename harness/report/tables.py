@@ -4,9 +4,18 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from harness.config import GraphMode
-from harness.report.wording import interval, mebibytes, model_name, number
+from harness.report.wording import (
+    change,
+    has_seeded_weights,
+    interval,
+    mebibytes,
+    model_name,
+    number,
+    verdict,
+)
 from harness.scores.summary import Summary
-from harness.store.records import GraphsRecord, LayoutState, Run
+from harness.store.records import GraphsRecord, LayoutState
+from harness.store.run import Run
 from harness.store.schema import to_json
 
 _GRAPHS = {
@@ -14,6 +23,7 @@ _GRAPHS = {
     GraphMode.NETWORK: "network replayed",
     GraphMode.FULL: "whole call replayed",
 }
+_METRICS = {"roc_auc": "1 - ROC AUC", "log_loss": "log loss", "rmse": "RMSE"}
 _SETTINGS = ("num_estimators", "estimator_batch_size", "precision", "attention", "inference")
 
 
@@ -27,19 +37,29 @@ def variants(summary: Summary) -> Table:
     reference = summary.variants[summary.baseline].median_infer_s_per_1k
     for name, variant in summary.variants.items():
         comparison, time = summary.comparisons.get(name), variant.median_infer_s_per_1k
-        change = f" ({time / reference - 1:+.1%})" if comparison and time and reference else ""
+        gain = f" ({time / reference - 1:+.1%})" if comparison and time and reference else ""
         code = [variant.source.label, _GRAPHS[variant.graph], *_own_settings(summary, name)]
         rows.append([
             name,
             ", ".join(code),
-            number(variant.elo, ".1f"),
-            number(time, ".4f") + change,
+            _elo(summary, name),
+            number(time, ".4f") + gain,
             interval(comparison.geometric_mean) if comparison else "",
             f"{comparison.identical}/{comparison.splits}" if comparison else "",
         ])  # fmt: skip
     return Table(
-        ["variant", "code", "Elo", "median infer s/1K", "speedup (95%)", "identical"], rows
+        ["variant", "code", "Elo (95%)", "median infer s/1K", "speedup (95%)", "identical"], rows
     )
+
+
+def _elo(summary: Summary, name: str) -> str:
+    variant, baseline = summary.variants[name], summary.variants[summary.baseline]
+    text = number(variant.elo, ".1f")
+    if variant.elo_interval and summary.finished.datasets > 1:  # It resamples the datasets.
+        text += " ({:.0f} to {:.0f})".format(*variant.elo_interval)
+    if variant.elo is None or variant is baseline or not has_seeded_weights(summary):
+        return text
+    return f"{'equal' if variant.elo == baseline.elo else 'differs'}: {text}"
 
 
 def _own_settings(summary: Summary, name: str) -> list[str]:
@@ -81,7 +101,7 @@ def datasets(run: Run, summary: Summary) -> Table:
     for dataset in by_speedup(summary):
         figures = [comparison.datasets[dataset] for comparison in comparisons.values()]
         row = [dataset, str(figures[0].splits), f"{1000 * figures[0].baseline_mean_s:.0f}"]
-        row += [f"{interval(each)}, {each.verdict}" for each in figures]
+        row += [f"{interval(each)}, {verdict(each)}" for each in figures]
         row += [f"{each.total_speedups[dataset]:.2f}x" for each in comparisons.values()]
         rows.append(row + [_decisions(run.results[dataset].graphs[name]) for name in cached])
     header = ["dataset", "splits", f"{summary.baseline}, ms", *comparisons]
@@ -116,17 +136,35 @@ def differences(summary: Summary) -> Table:
             (f"{c.dataset}, repeat {c.repeat}, fold {c.fold}", c) for c in comparison.differences
         ]
         for way, coverage in comparison.other_ways.items():
-            placed += [(f"{way}: {change.dataset}", change) for change in coverage.differences]
+            placed += [(f"{way}: {c.dataset}", c) for c in coverage.differences]
         rows += [
-            [
-                name,
-                place,
-                change.note or f"{change.values} of {change.of}",
-                number(change.max_abs, ".3g"),
-            ]
-            for place, change in placed
+            [name, place, c.note or f"{c.values} of {c.of}", number(c.max_abs, ".3g")]
+            for place, c in placed
         ]
     return Table(["candidate", "split", "values that differ", "largest difference"], rows)
+
+
+def errors(summary: Summary) -> Table:
+    """The largest rise first. Empty with seeded weights."""
+    rows = [
+        [
+            name,
+            dataset,
+            _METRICS.get(each.metric, each.metric),
+            f"{each.baseline_error:.5g}",
+            f"{each.error:.5g}",
+            change(each),
+            "too little data" if each.low is None else each.verdict,
+        ]
+        for name, comparison in summary.comparisons.items()
+        if comparison.accuracy
+        for dataset, each in sorted(
+            comparison.accuracy.datasets.items(), key=lambda x: -x[1].change
+        )
+        if each.verdict
+    ]
+    header = ["candidate", "dataset", "error", summary.baseline, "candidate's", "change (95%)"]
+    return Table([*header, "verdict"], rows)
 
 
 def speedups(summary: Summary, candidate: str) -> Table:
@@ -139,7 +177,7 @@ def speedups(summary: Summary, candidate: str) -> Table:
             f"{1000 * figures.baseline_mean_s:.0f}",
             f"{1000 * figures.mean_s:.0f}",
             interval(figures),
-            figures.verdict,
+            verdict(figures),
             number(figures.first_call, ".2f", "x"),
             number(figures.steady_state, ".2f", "x"),
             str(figures.break_even_split or ("never" if figures.captured else "no capture")),

@@ -1,10 +1,13 @@
 """The report's sentences, as plain text that each format escapes for itself."""
 
+import math
 from collections import Counter
 from typing import Any
 
-from harness.config import Inference
+from harness.config import AUTO, Inference
 from harness.plurals import counted
+from harness.scores import gates
+from harness.scores.accuracy import Change
 from harness.scores.comparison import Comparison
 from harness.scores.speed import Speedup, Verdict
 from harness.scores.summary import Summary
@@ -34,6 +37,9 @@ _CLOCKS = {
 
 def title(summary: Summary) -> str:
     comparisons = summary.comparisons
+    if not (summary.complete or summary.missing):
+        replicates = summary.replicates
+        return f"INCOMPLETE: {replicates.finished} of {replicates.due} replicates finished"
     if not summary.complete:
         planned = counted(summary.planned.datasets, "dataset")
         return f"INCOMPLETE: {summary.finished.datasets} of {planned} finished"
@@ -54,8 +60,18 @@ def title(summary: Summary) -> str:
         return f"Done: {aside}"
     passed = "Passed: identical predictions"
     if not all(each.all_identical for each in bound):
-        passed = f"Passed: predictions within {summary.gates.tolerance:g}, but not identical"
+        passed = f"Passed: {_allowance(summary, bound)}"
     return f"{passed} where the settings are equal; {aside}" if free else passed
+
+
+def _allowance(summary: Summary, bound: list[Comparison]) -> str:
+    if not summary.gates.judges_by_error:
+        return f"predictions within {gates.tolerance(summary.gates)}, but not identical"
+    limit = summary.gates.max_error_increase
+    text = f"predictions differ, and the mean error is at most {limit:.1%} higher"
+    ways = {way for each in bound for way, found in each.other_ways.items() if found.differences}
+    unscored = f"; the accuracy of {' and '.join(sorted(ways))}, which also changed, is not known"
+    return text + unscored * bool(ways)
 
 
 def conditions(summary: Summary) -> str:
@@ -99,17 +115,20 @@ def clocks(summary: Summary) -> list[str]:
 def verdicts(summary: Summary) -> list[str]:
     return [
         f"{name} against {summary.baseline}: {_speed(each)} {_identity(summary, name, each)}"
+        f"{_accuracy(each)}"
         for name, each in summary.comparisons.items()
     ]
 
 
 def _speed(comparison: Comparison) -> str:
     mean, total = comparison.geometric_mean, comparison.total.geometric_mean
+    if mean.verdict is None:
+        return "no speed verdict, since every call bypassed its graph cache."
     words = Counter(figures.verdict for figures in comparison.datasets.values())
     return (
-        f"{mean.verdict}, {interval(mean)} in geometric mean. Faster on {words[Verdict.FASTER]} "
+        f"{verdict(mean)}, {interval(mean)} in geometric mean. Faster on {words[Verdict.FASTER]} "
         f"of {counted(words.total(), 'dataset')}, slower on {words[Verdict.SLOWER]}. "
-        f"Fit plus predict: {total.verdict}, {interval(total)}."
+        f"Fit plus predict: {verdict(total)}, {interval(total)}."
     )
 
 
@@ -132,6 +151,46 @@ def _identity(summary: Summary, name: str, comparison: Comparison) -> str:
     return f"{'; '.join(parts)}."
 
 
+def _accuracy(comparison: Comparison) -> str:
+    if (found := comparison.accuracy) is None:
+        return ""
+    if found.mean.verdict is None:
+        return " Seeded weights give no accuracy verdict."
+    word = "too little data" if found.mean.low is None else found.mean.verdict
+    elo = f", Elo {change(found.elo, '+.1f')}" if found.elo else ""
+    return (
+        f" Accuracy: {word}, error {change(found.mean)} in the mean{elo}. Lower error on "
+        f"{found.wins} of {counted(len(found.datasets), 'dataset')}, higher on {found.losses}."
+    )
+
+
+def verdict(figures: Speedup) -> str:
+    if figures.verdict is not Verdict.UNCLEAR:
+        return figures.verdict or "no verdict"
+    if figures.within is None:
+        return "too little data"
+    return f"no change larger than {math.ceil(1000 * figures.within) / 1000:.1%}"
+
+
+def change(figures: Change, style: str = "+.2%") -> str:
+    reach = "" if figures.low is None else f" ({figures.low:{style}} to {figures.high:{style}})"
+    return f"{figures.change:{style}}{reach}"
+
+
+def evidence(summary: Summary) -> str:
+    """What a speed verdict rests on."""
+    count = summary.replicates.finished
+    if count == 1:
+        margin = f"{100 * summary.gates.noise_margin:g}%"
+        more = (
+            "limits.replicates_s allowed no more"
+            if summary.replicates.asked == AUTO
+            else ("replicates=auto finds smaller ones")
+        )
+        return f"Each variant ran in one process, so a verdict needs a gap of {margin}; {more}."
+    return f"Each variant ran in {count} fresh processes, and the intervals are over those."
+
+
 def interval(figures: Speedup) -> str:
     reach = f" ({figures.low:.2f} to {figures.high:.2f})" if figures.low is not None else ""
     return f"{figures.speedup:.2f}x{reach}"
@@ -139,6 +198,11 @@ def interval(figures: Speedup) -> str:
 
 def has_seeded_weights(summary: Summary) -> bool:
     return any(summary.weights_of(name).kind is WeightsKind.SEEDED for name in summary.variants)
+
+
+def ranks(summary: Summary) -> bool:
+    """Whether a plot may rank the variants within the pool."""
+    return bool(summary.pool.methods) and not has_seeded_weights(summary)
 
 
 def notes(summary: Summary) -> list[str]:

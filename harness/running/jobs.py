@@ -46,19 +46,24 @@ class TimeVariants:
     """What each variant's workers held for the results that the folder already has."""
     check_ways_after: str | None = None
     """The dataset whose workers also check the ways to predict that are not timed."""
+    replicate: int = 0
+
+    def has_done(self, dataset: Dataset) -> bool:
+        return bool(self.folder.replicate(self.replicate).result(dataset, self.folder.experiment()))
 
     def __call__(self, slot: Slot, dataset: Dataset, advance: Callable[[], None]) -> None:
         started, limit = time.monotonic(), slot.limits.split_s
         workers = list(slot.workers)
         self._check_weights(workers)
-        warning = slot.found_busy or other_use(slot.device, len(workers))
+        processes = len(workers) + len(slot.spares)
+        warning = slot.found_busy or other_use(slot.device, processes)
         if warning:
             tell(warning)
         call_together(workers, "open", dataset, limit_s=limit)
         rows = []
         predictions: Predictions = {}
         for position, split in enumerate(dataset.splits):
-            for turn, worker in enumerate(turn_order(workers, position)):
+            for turn, worker in enumerate(turn_order(workers, position + self.replicate)):
                 measured, predicted = worker.call("run_split", position, limit_s=limit)
                 rows.append(_row(worker, dataset, split, {**measured, "turn": turn}, predicted))
                 predictions[prediction_key(worker.setup.name, split.name)] = predicted
@@ -66,7 +71,7 @@ class TimeVariants:
         graphs = {
             w.setup.name: w.record(GraphsRecord, w.call("close", limit_s=limit)) for w in workers
         }
-        if not warning and (warning := other_use(slot.device, len(workers))):
+        if not warning and (warning := other_use(slot.device, processes)):
             tell(warning)
         result = DatasetResult(
             name=dataset.name,
@@ -79,9 +84,9 @@ class TimeVariants:
             wall_s=time.monotonic() - started,
             startup_s=slot.startup_s,
         )
-        if dataset.name == self.check_ways_after:
+        if dataset.name == self.check_ways_after and not self.replicate:
             result.way_checks = _way_checks(workers, limit)
-        self.folder.save_result(result, predictions)
+        self.folder.replicate(self.replicate).save_result(result, predictions)
 
     def _check_weights(self, workers: list[Worker]) -> None:
         for worker in workers:

@@ -1,5 +1,8 @@
 """Runs datasets on this node."""
 
+import contextlib
+from collections.abc import Iterator
+
 from harness.config import Config
 from harness.dataset import Dataset
 from harness.engines.protocol import Setup
@@ -14,17 +17,23 @@ from harness.store.folder import RunFolder
 _MAX_REFERENCE_WORKERS = 16
 
 
-def run_here(
-    title: str,
-    job: Job,
-    datasets: list[Dataset],
-    devices: list[Device],
-    setups: list[Setup],
-    folder: RunFolder,
-    config: Config,
-) -> None:
+@contextlib.contextmanager
+def slots_on(
+    devices: list[Device], setups: list[Setup], folder: RunFolder, config: Config
+) -> Iterator[list[Slot]]:
     logs = folder.path.absolute() / "logs"
     slots = [Slot(device, setups, logs, config.limits) for device in devices]
+    try:
+        yield slots
+    finally:
+        for slot in slots:
+            slot.close()
+            slot.discard_spares()
+
+
+def run_here(
+    title: str, job: Job, datasets: list[Dataset], slots: list[Slot], folder: RunFolder
+) -> None:
     with Progress(title, datasets) as progress:
         Queue(slots, job, folder, progress).run(datasets)
 
@@ -36,6 +45,5 @@ def fit_references(datasets: list[Dataset], folder: RunFolder, config: Config) -
         engine = "harness.models.reference.ReferenceEngine"
         setup = Setup("references", engine, config.cache(), config.model)
         devices = cpu_devices(min(len(cores.physical()), len(wanted), _MAX_REFERENCE_WORKERS))
-        run_here(
-            "Reference models", FitReferences(folder), wanted, devices, [setup], folder, config
-        )
+        with slots_on(devices, [setup], folder, config) as slots:
+            run_here("Reference models", FitReferences(folder), wanted, slots, folder)

@@ -84,7 +84,8 @@ class Queue:
             if starting:
                 slot.start()
             else:
-                self._job(slot, dataset, lambda: self._progress.advance(dataset))
+                with self._progress.in_flight(dataset):
+                    self._job(slot, dataset, lambda: self._progress.advance(dataset))
         except WorkerError as error:
             if self._error is None:
                 message = f"{error} ({'while starting ' if starting else ''}on {slot.device.name})"

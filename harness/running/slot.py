@@ -9,6 +9,9 @@ from harness.engines.protocol import Setup
 from harness.running.devices import Device, other_use
 from harness.running.process import Worker
 
+# Each takes several GiB of the host's memory, and of the device's while it warms up.
+_MAX_STARTED_TOGETHER = 8
+
 
 class Stopped(Exception):
     """The run is ending."""
@@ -19,30 +22,41 @@ class Slot:
         self.device = device
         self.limits = limits
         self.workers: list[Worker] = []
+        self.spares: list[Worker] = []
+        """Started ahead for later replicates, since a start can take longer than a timing."""
         self.startup_s = 0.0
         """What the latest `start` took."""
         self.found_busy: str | None = None
         self._setups = setups
         self._logs = logs
+        self._sets_wanted = 1
         self._first_start = True
         self._closed = False
         self._lock = threading.Lock()
+
+    def open(self, replicates_left: int) -> None:
+        room = min(len(self.device.cores), _MAX_STARTED_TOGETHER) // len(self._setups)
+        self._sets_wanted, self._closed = max(min(replicates_left, room), 1), False
 
     def start(self) -> None:
         """Workers load and warm up side by side. Nothing is timed until all are ready."""
         self.startup_s = 0.0
         if self.workers:
             return
-        started = time.monotonic()
+        started, new = time.monotonic(), not self.spares
         self.found_busy = other_use(self.device, 0) if self._first_start else None
         self._first_start = False
         with self._lock:
             if self._closed:
                 raise Stopped
-            for setup in self._setups:
+            self.workers, self.spares = self.spares, []
+            for setup in self._setups * self._sets_wanted if new else ():
                 self.workers.append(Worker(setup, self.device, self._logs))
-        for worker in list(self.workers):
+        for worker in list(self.workers) if new else ():
             worker.await_start(self.limits.start_s)
+        with self._lock:
+            count = len(self._setups)
+            self.workers, self.spares = self.workers[:count], self.workers[count:]
         self.startup_s = time.monotonic() - started
 
     def discard_workers(self) -> None:
@@ -51,6 +65,10 @@ class Slot:
             workers, self.workers = self.workers, []
             for worker in workers:
                 worker.stop()
+
+    def discard_spares(self) -> None:
+        while self.spares:
+            self.spares.pop().stop()
 
     def close(self) -> None:
         self._closed = True

@@ -17,7 +17,7 @@ from harness.errors import InputError, tell
 from harness.processes import child_environment, last_line
 from harness.running.devices import choose_devices, cpu_devices
 from harness.running.jobs import TimeVariants
-from harness.running.local import run_here
+from harness.running.local import run_here, slots_on
 from harness.running.progress import Progress
 from harness.store.records import Failure
 
@@ -40,12 +40,13 @@ class DatasetJob(submitit.helpers.Checkpointable):
         try:
             with folder.writing_as_job():
                 superseded = folder.launches()[-1].id != self.launch_id
-                if superseded or folder.result(dataset, folder.experiment()):
+                if superseded or self.job.has_done(dataset):
                     return None
                 devices = (
                     choose_devices([0], 1) if self.config.slurm.gpus_per_task else cpu_devices(1)
                 )
-                run_here("Timing", self.job, [dataset], devices, self.setups, folder, self.config)
+                with slots_on(devices, self.setups, folder, self.config) as slots:
+                    run_here("Timing", self.job, [dataset], slots, folder)
         except InputError as error:
             return str(error)
         return None
@@ -70,7 +71,6 @@ def _submit_and_wait(
     work: DatasetJob, datasets: list[Dataset], advance: Callable[[Dataset, int], None]
 ) -> list[Dataset]:
     """Returns the datasets whose job itself died. A job retries its own workers."""
-    folder = work.job.folder
     try:
         jobs = _executor(work).map_array(work, datasets)
     except submitit.core.utils.FailedJobError as error:
@@ -82,7 +82,7 @@ def _submit_and_wait(
             time.sleep(_POLL_S)
             for job in _ended(list(waiting)):
                 dataset = waiting.pop(job)
-                if folder.result(dataset, folder.experiment()):
+                if work.job.has_done(dataset):
                     advance(dataset, len(dataset.splits))
                 elif not _ended_by_itself(job, dataset, work):
                     lost.append(dataset)

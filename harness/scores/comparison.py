@@ -1,17 +1,17 @@
 """One candidate against the baseline: its speedups, its memory and its predictions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from harness.config import Inference
 from harness.scores import identity, speed
+from harness.scores.accuracy import Accuracy, accuracy
 from harness.scores.identity import Difference, WayCoverage
 from harness.scores.speed import Phases, Speedup
-from harness.store.records import GraphEvent, Run, SplitRecord
-
-Clock = Callable[[SplitRecord], float]
+from harness.scores.timing import Timing, events, infer_s, timing, total_s, train_s
+from harness.store.records import SplitRecord
+from harness.store.run import Run
 
 
 @dataclass
@@ -21,16 +21,6 @@ class DatasetFigures(Phases, Speedup):
     splits: int
     baseline_mean_s: float
     mean_s: float
-
-
-@dataclass
-class Timing:
-    """The speedups on one clock."""
-
-    geometric_mean: Speedup
-    summed: Speedup
-    """Of the time of all splits together, which the long tables decide."""
-    datasets: dict[str, Speedup]
 
 
 @dataclass
@@ -51,6 +41,8 @@ class Comparison:
     """The candidate's peak over the baseline's, where both were measured."""
     differences: list[Difference]
     other_ways: dict[Inference, WayCoverage]
+    accuracy: Accuracy | None
+    """Only where predictions differ."""
     gate_failures: list[str] = field(default_factory=list)
 
     @property
@@ -63,9 +55,7 @@ class Comparison:
 
 
 def compare(run: Run, candidate: str, differences: list[Difference]) -> Comparison:
-    infer = _timing(run, candidate, lambda row: row.time_infer_s)
-    total = _timing(run, candidate, lambda row: row.time_train_s + row.time_infer_s)
-    train = _timing(run, candidate, lambda row: row.time_train_s)
+    infer, total, train = (timing(run, candidate, clock) for clock in (infer_s, total_s, train_s))
     if infer is None or total is None:
         raise ValueError(f"{candidate} or its baseline has a prediction that took no time")
     count = sum(len(dataset.splits) for dataset in run.finished)
@@ -84,6 +74,7 @@ def compare(run: Run, candidate: str, differences: list[Difference]) -> Comparis
         memory_ratios=_memory_ratios(run, candidate),
         differences=differences,
         other_ways=identity.way_coverage(run, candidate),
+        accuracy=accuracy(run, candidate) if differences else None,
     )
 
 
@@ -91,44 +82,18 @@ def peak_memory(rows: list[SplitRecord]) -> float | None:
     return max((row.peak_memory_bytes for row in rows if row.peak_memory_bytes), default=None)
 
 
-def _sides(run: Run, dataset: str, candidate: str) -> list[list[SplitRecord]]:
-    return [run.results[dataset].rows_of(name) for name in (run.experiment.baseline, candidate)]
-
-
-def _events(rows: list[SplitRecord]) -> list[str]:
-    return [row.graph_event or GraphEvent.EAGER for row in rows]
-
-
-def _timing(run: Run, candidate: str, clock: Clock) -> Timing | None:
-    estimates, seconds = {}, []
-    for dataset in run.finished:
-        theirs, own = _sides(run, dataset.name, candidate)
-        before, after = (np.array([clock(row) for row in rows]) for rows in (theirs, own))
-        if not (before.all() and after.all()):
-            return None
-        events = list(zip(_events(theirs), _events(own), strict=True))
-        estimates[dataset.name] = speed.speedup(before, after, events)
-        seconds.append(float(before.sum()))
-    margin, every = run.experiment.gates.noise_margin, list(estimates.values())
-    return Timing(
-        speed.geometric_mean(every).described(margin),
-        speed.summed(every, seconds).described(margin),
-        {name: estimate.described(margin) for name, estimate in estimates.items()},
-    )
-
-
 def _figures(run: Run, dataset: str, candidate: str, speedup: Speedup) -> DatasetFigures:
-    theirs, own = _sides(run, dataset, candidate)
-    before, after = (np.array([row.time_infer_s for row in rows]) for rows in (theirs, own))
+    sides = [replicate.sides(dataset, candidate) for replicate in run.replicates]
+    before, after = np.mean([[list(map(infer_s, rows)) for rows in pair] for pair in sides], axis=0)
     return DatasetFigures(
         **vars(speedup),
-        **vars(speed.phases(before, after, _events(own))),
-        splits=len(own),
+        **vars(speed.phases(before, after, events(sides[0][1]))),
+        splits=len(after),
         baseline_mean_s=float(before.mean()),
         mean_s=float(after.mean()),
     )
 
 
 def _memory_ratios(run: Run, candidate: str) -> dict[str, float]:
-    peaks = {name: list(map(peak_memory, _sides(run, name, candidate))) for name in run.results}
+    peaks = {name: list(map(peak_memory, run.sides(name, candidate))) for name in run.results}
     return {name: own / theirs for name, (theirs, own) in peaks.items() if theirs and own}

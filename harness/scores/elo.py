@@ -1,6 +1,7 @@
 """Elo, by bencheval, as TabArena computes it."""
 
 import pandas as pd
+from bencheval.elo_utils import EloHelper
 from bencheval.evaluator import BenchmarkEvaluator
 
 _SPLIT = ["dataset", "repeat", "fold"]
@@ -9,10 +10,9 @@ _BOOTSTRAP_ROUNDS = 200
 
 def leaderboard(results: pd.DataFrame, anchor: str) -> pd.DataFrame:
     """By method. `results` has method, dataset, repeat, fold and metric_error."""
-    numbered = results.assign(split=results.groupby(["repeat", "fold"]).ngroup())
     evaluator = BenchmarkEvaluator(task_col="dataset", seed_column="split", columns_to_agg_extra=[])
     return evaluator.leaderboard(
-        numbered[["method", "dataset", "split", "metric_error"]],
+        _numbered(results),
         include_winrate=False,
         include_improvability=False,
         elo_kwargs={
@@ -33,3 +33,28 @@ def pool_on(pool: pd.DataFrame, splits: pd.DataFrame) -> pd.DataFrame:
 def leaderboard_with(own: pd.DataFrame, pool: pd.DataFrame, anchor: str, name: str) -> pd.DataFrame:
     """One variant alone in the pool: beside its twin, a rounding error would part their Elo."""
     return leaderboard(pd.concat([pool, own.assign(method=name)], ignore_index=True), anchor)
+
+
+def difference_interval(
+    baseline: pd.DataFrame, candidate: pd.DataFrame, pool: pd.DataFrame, anchor: str
+) -> tuple[float, float] | None:
+    """95%, from a bootstrap that draws the same datasets for both. One dataset gives none."""
+    if baseline["dataset"].nunique() < 2:
+        return None
+    helper, name = EloHelper(task_col="dataset", split_col="split"), "the variant"
+    before, after = (
+        helper.compute_elo_ratings_from_ranks(
+            _numbered(pd.concat([pool, own.assign(method=name)], ignore_index=True)),
+            calibration_framework=anchor,
+            BOOTSTRAP_ROUNDS=_BOOTSTRAP_ROUNDS,
+            show_process=False,
+        )[name]
+        for own in (baseline, candidate)
+    )
+    low, high = (after - before).quantile([0.025, 0.975])
+    return low, high
+
+
+def _numbered(results: pd.DataFrame) -> pd.DataFrame:
+    split = results.groupby(["repeat", "fold"]).ngroup()
+    return results[["method", "dataset", "metric_error"]].assign(split=split)

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from harness.config import Gates
 from harness.plurals import counted
-from harness.scores.comparison import Comparison, Timing
+from harness.scores import accuracy
+from harness.scores.comparison import Comparison
+from harness.scores.identity import Difference
 from harness.scores.speed import Verdict
+from harness.scores.timing import Timing
 
 
 def failures(comparison: Comparison, gates: Gates) -> list[str]:
-    found = list(_identity(comparison, gates)) if comparison.must_match else []
-    found += _slowdown(comparison.infer, gates.max_slowdown, "")
-    found += _slowdown(comparison.total, gates.max_slowdown, " in fit plus predict")
-    found += _slowdown(comparison.train, gates.max_fit_slowdown, " in the fit")
+    found = [*of_predictions(comparison, gates), *of_speed(comparison, gates)]
     if (limit := gates.max_memory_increase) is not None and (
         hungry := [name for name, ratio in comparison.memory_ratios.items() if ratio > 1 + limit]
     ):
@@ -20,27 +20,62 @@ def failures(comparison: Comparison, gates: Gates) -> list[str]:
     return found
 
 
+def of_predictions(comparison: Comparison, gates: Gates) -> Iterator[str]:
+    if comparison.must_match:
+        yield from _identity(comparison, gates)
+    if comparison.accuracy and gates.max_error_increase is not None:
+        yield from _errors(comparison.accuracy, gates.max_error_increase)
+
+
+def of_speed(comparison: Comparison, gates: Gates) -> Iterator[str]:
+    yield from _slowdown(comparison.infer, gates.max_slowdown, "")
+    yield from _slowdown(comparison.total, gates.max_slowdown, " in fit plus predict")
+    yield from _slowdown(comparison.train, gates.max_fit_slowdown, " in the fit")
+
+
+def tolerance(gates: Gates) -> str:
+    absolute, relative = gates.tolerance, gates.relative_tolerance
+    parts = [f"{absolute:g}"] * bool(absolute) + [f"{relative:g} of their size"] * bool(relative)
+    return " plus ".join(parts)
+
+
 def _identity(comparison: Comparison, gates: Gates) -> Iterator[str]:
-    how = f"by more than {gates.tolerance:g} " if gates.tolerance else ""
-    if beyond := sum(not change.is_tolerated(gates) for change in comparison.differences):
+    def count(changes: list[Difference]) -> int:
+        return sum(not change.tolerated for change in changes)
+
+    how = f"by more than {tolerance(gates)} " if gates.has_tolerance else ""
+    if not gates.judges_by_error and (beyond := count(comparison.differences)):
         yield f"predictions differ {how}on {beyond} of {comparison.splits} splits"
     for way, coverage in comparison.other_ways.items():
-        if beyond := sum(not change.is_tolerated(gates) for change in coverage.differences):
+        # A difference of no size is a crash, a NaN or another shape, which no error gate forgives.
+        bound = [c for c in coverage.differences if c.max_abs is None or not gates.judges_by_error]
+        if beyond := count(bound):
             tables = counted(coverage.tables, "small table")
             yield f"{way} predictions differ {how}on {beyond} of {tables}"
 
 
+def _errors(found: accuracy.Accuracy, limit: float) -> Iterator[str]:
+    everywhere = [("the mean", found.mean), *found.datasets.items()]
+    worse = accuracy.Verdict.WORSE
+    if places := [n for n, e in everywhere if e.change > limit and e.verdict is worse]:
+        yield f"over {limit:.1%} more error on {', '.join(places)}"
+    elif found.mean.change > limit:
+        yield f"cannot rule out over {limit:.1%} more error on the mean"
+
+
 def _slowdown(timing: Timing | None, limit: float | None, clock: str) -> Iterator[str]:
+    """Only what the verdict calls slower is called so here."""
     if timing is None or limit is None:
         return
     floor = 1 / (1 + limit)
-    overall = {"the geometric mean": timing.geometric_mean, "the summed time": timing.summed}
-    places = [name for name, each in overall.items() if each.speedup < floor]
-    # Among many tables some always stray, so one fails the gate only if it is clearly slower.
-    places += [
+    overall = [("the geometric mean", timing.geometric_mean), ("the summed time", timing.summed)]
+    sure = [
         name
-        for name, each in timing.datasets.items()
+        for name, each in (*overall, *timing.datasets.items())
         if each.speedup < floor and each.verdict is Verdict.SLOWER
     ]
-    if places:
-        yield f"over {limit:.1%} slower{clock} on {', '.join(places)}"
+    if sure:
+        yield f"over {limit:.1%} slower{clock} on {', '.join(sure)}"
+    # Among many tables some always stray, so one fails the gate only if it is clearly slower.
+    elif unsure := [name for name, each in overall if each.speedup < floor]:
+        yield f"cannot rule out being over {limit:.1%} slower{clock} on {', '.join(unsure)}"

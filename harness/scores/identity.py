@@ -1,12 +1,15 @@
 """Compares predictions bit for bit."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from harness.config import Gates, Inference
-from harness.store.records import Run, prediction_key
+from harness.store.records import prediction_key
+from harness.store.run import Run
 from harness.store.schema import optional
 
 
@@ -20,11 +23,8 @@ class Difference:
     max_abs: float | None = None
     """None where no distance can be given."""
     note: str | None = optional()
-
-    def is_tolerated(self, gates: Gates) -> bool:
-        return (
-            bool(gates.tolerance) and self.max_abs is not None and self.max_abs <= gates.tolerance
-        )
+    tolerated: bool = False
+    """Whether every value is within the run's tolerances."""
 
 
 @dataclass
@@ -37,7 +37,9 @@ class WayCoverage:
     baseline_error: str | None = optional()
 
 
-def difference(baseline: np.ndarray, candidate: np.ndarray, **place: Any) -> Difference | None:
+def difference(
+    baseline: np.ndarray, candidate: np.ndarray, gates: Gates | None = None, **place: Any
+) -> Difference | None:
     """None for equal bits."""
     found = Difference(**place, values=baseline.size, of=baseline.size)
     if baseline.shape != candidate.shape:
@@ -47,6 +49,9 @@ def difference(baseline: np.ndarray, candidate: np.ndarray, **place: Any) -> Dif
     else:
         distance = np.abs(baseline.astype(np.float64) - candidate.astype(np.float64))
         found.max_abs = float(distance.max(initial=0.0))
+        if gates and gates.has_tolerance:
+            allowed = gates.tolerance + gates.relative_tolerance * np.abs(baseline, dtype=float)
+            found.tolerated = bool((distance <= allowed).all())
         if baseline.dtype != candidate.dtype:
             found.note = f"type {baseline.dtype} against {candidate.dtype}"
         else:
@@ -56,24 +61,31 @@ def difference(baseline: np.ndarray, candidate: np.ndarray, **place: Any) -> Dif
 
 
 def differences(run: Run) -> dict[str, list[Difference]]:
-    """Each candidate's splits that differ from the baseline's."""
+    """Each candidate's splits that differ from the baseline's, in whichever replicate."""
+    found: dict[str, dict[tuple[str, int, int], Difference]] = {
+        name: {} for name in run.experiment.candidates
+    }
+    for replicate in run.replicates:
+        for name, change in _differences(replicate):
+            place = change.dataset, change.repeat, change.fold
+            if place not in found[name] or found[name][place].tolerated:
+                found[name][place] = change
+    return {name: list(changes.values()) for name, changes in found.items()}
+
+
+def _differences(run: Run) -> Iterator[tuple[str, Difference]]:
     baseline = run.experiment.baseline
-    found: dict[str, list[Difference]] = {name: [] for name in run.experiment.candidates}
     for dataset in run.finished:
         stored = run.predictions(dataset.name)
         rows = run.results[dataset.name].rows
         hashes = {(row.variant, row.repeat, row.fold): row.prediction_sha256 for row in rows}
-        for split in dataset.splits:
-            for name, differing in found.items():
-                change, place = None, dataset.place(split)
-                if stored is not None:
-                    pair = (stored[prediction_key(v, split.name)] for v in (baseline, name))
-                    change = difference(*pair, **place)
-                elif len({hashes[v, split.repeat, split.fold] for v in (baseline, name)}) > 1:
-                    change = Difference(**place, note="other hash")
-                if change is not None:
-                    differing.append(change)
-    return found
+        for split, name in itertools.product(dataset.splits, run.experiment.candidates):
+            if stored is not None:
+                theirs, own = (stored[prediction_key(v, split.name)] for v in (baseline, name))
+                if change := difference(theirs, own, run.experiment.gates, **dataset.place(split)):
+                    yield name, change
+            elif len({hashes[v, split.repeat, split.fold] for v in (baseline, name)}) > 1:
+                yield name, Difference(**dataset.place(split), note="other hash")
 
 
 def way_coverage(run: Run, candidate: str) -> dict[Inference, WayCoverage]:
@@ -90,6 +102,8 @@ def way_coverage(run: Run, candidate: str) -> dict[Inference, WayCoverage]:
         coverage.tables += 1
         if own.error:
             coverage.differences.append(Difference(dataset=table, note=own.error))
-        elif change := difference(*(np.array(c.predictions) for c in (theirs, own)), dataset=table):
+            continue
+        before, after = (np.array(check.predictions) for check in (theirs, own))
+        if change := difference(before, after, run.experiment.gates, dataset=table):
             coverage.differences.append(change)
     return found

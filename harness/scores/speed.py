@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
+from harness.scores.estimates import ALPHA, Estimate, pooled, weighted
 from harness.store.records import GraphEvent
 
 _ONE_OF_A_KIND = {GraphEvent.CAPTURE, GraphEvent.GUARD_FAILED}
 # A split with none like it is taken to be this much noisier than the noisiest group.
 _LONE_SPLIT_NOISE = 2
+# Past this, "no change larger than" would say nothing.
+_WIDEST_BOUND = 0.2
 
 
 class Verdict(enum.StrEnum):
@@ -28,7 +30,10 @@ class Speedup:
     speedup: float
     low: float | None
     high: float | None
-    verdict: Verdict
+    verdict: Verdict | None
+    """None where the candidate's graph cache was bypassed by every call."""
+    within: float | None
+    """With no clear change, the largest share that it can be. None for too little data."""
 
 
 @dataclass
@@ -39,35 +44,28 @@ class Phases:
     break_even_split: int | None
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """Of the logarithm of a speedup."""
-
-    value: float
-    variance: float
-    freedom: float
-    """0 where one split leaves the spread unknown."""
-
-    def described(self, margin: float) -> Speedup:
-        low = high = None
-        verdict = Verdict.UNCLEAR
-        if self.freedom:
-            reach = float(stdtrit(self.freedom, 0.975)) * math.sqrt(self.variance)
-            low, high = math.exp(self.value - reach), math.exp(self.value + reach)
-            if low > 1 + margin:
-                verdict = Verdict.FASTER
-            elif high < 1 / (1 + margin):
-                verdict = Verdict.SLOWER
-        return Speedup(math.exp(self.value), low, high, verdict)
+def judge(estimate: Estimate, margin: float = 0.0, alpha: float = ALPHA) -> Speedup:
+    """From a speedup's logarithm. The interval shown is always 95%; the verdict risks `alpha`."""
+    ends = (math.exp(end) if estimate.freedom else None for end in estimate.interval())
+    found = Speedup(math.exp(estimate.value), next(ends), next(ends), Verdict.UNCLEAR, None)
+    (low, high), doubt = estimate.interval(alpha), math.log1p(margin)
+    if low > doubt:
+        found.verdict = Verdict.FASTER
+    elif high < -doubt:
+        found.verdict = Verdict.SLOWER
+    elif (bound := max(high, -low) + doubt) <= math.log1p(_WIDEST_BOUND):
+        found.within = math.expm1(bound)
+    return found
 
 
 def speedup(
     baseline: np.ndarray, candidate: np.ndarray, events: Sequence[tuple[str, str]]
 ) -> Estimate:
-    """The ratio of mean times. `events` says how both variants answered each split.
+    """The logarithm of the ratio of mean times.
 
-    That a capture is slow and a replay quick is no noise: a rerun would show it again. Noise is
-    how the paired ratio scatters among splits that were answered alike.
+    `events` says how both variants answered each split. That a capture is slow and a replay quick
+    is no noise: a rerun would show it again. Noise is how the paired ratio scatters among splits
+    that were answered alike.
     """
     value = math.log(baseline.mean() / candidate.mean())
     ratios = np.log(baseline / candidate)
@@ -84,38 +82,14 @@ def speedup(
         parts.append(float(weights[group] @ scatter))
     lone_weight = sum(weights[group[0]] for group in alike.values() if len(group) == 1)
     parts[0] += float(lone_weight * _LONE_SPLIT_NOISE**2 * ratios[groups[0]].var(ddof=1))
-    return Estimate(value, *_pooled(parts, [len(group) - 1 for group in groups]))
-
-
-def _pooled(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[float, float]:
-    """A sum of variances, and its degrees of freedom by Welch and Satterthwaite."""
-    total = sum(variances)
-    doubt = sum(v**2 / freedom for v, freedom in zip(variances, freedoms, strict=True))
-    return total, total**2 / doubt if doubt else sum(freedoms)
-
-
-def geometric_mean(estimates: Sequence[Estimate]) -> Estimate:
-    """For these very datasets: the interval covers timing noise, not the choice of tables."""
-    value = float(np.mean([estimate.value for estimate in estimates]))
-    return _weighted(value, estimates, np.full(len(estimates), 1 / len(estimates)))
+    return Estimate(value, *pooled(parts, [len(group) - 1 for group in groups]))
 
 
 def summed(estimates: Sequence[Estimate], baseline_s: Sequence[float]) -> Estimate:
     """The speedup of all datasets' time together."""
     before = np.array(baseline_s)
     after = before / np.exp([estimate.value for estimate in estimates])
-    return _weighted(math.log(before.sum() / after.sum()), estimates, after / after.sum())
-
-
-def _weighted(value: float, estimates: Sequence[Estimate], weights: np.ndarray) -> Estimate:
-    count = len(estimates)
-    if not all(estimate.freedom for estimate in estimates):
-        spread = float(np.var([e.value for e in estimates], ddof=1)) if count > 1 else 0.0
-        return Estimate(
-            value, spread * float(weights @ weights), count - 1
-        )  # All there is to go by.
-    variances = [float(w**2 * e.variance) for w, e in zip(weights, estimates, strict=True)]
-    return Estimate(value, *_pooled(variances, [estimate.freedom for estimate in estimates]))
+    return weighted(math.log(before.sum() / after.sum()), estimates, after / after.sum())
 
 
 def phases(baseline: np.ndarray, candidate: np.ndarray, events: Sequence[str]) -> Phases:

@@ -1,5 +1,6 @@
 """summary.json: every figure and verdict that a report shows."""
 
+import dataclasses
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -7,7 +8,8 @@ import pandas as pd
 from harness.config import Gates
 from harness.dataset import Dataset
 from harness.errors import Status
-from harness.scores import cautions, elo, gates, identity, speed
+from harness.scores import cautions, elo, gates, identity, speed, timing
+from harness.scores.accuracy import Change
 from harness.scores.cautions import Hardware
 from harness.scores.comparison import Comparison, compare, peak_memory
 from harness.store.records import (
@@ -15,12 +17,13 @@ from harness.store.records import (
     Failure,
     ModelRecord,
     PoolKind,
-    Run,
     VariantRecord,
     WeightsRecord,
 )
+from harness.store.run import Run
 from harness.store.schema import optional
 
+_IN_POOL = "the variant"
 _POOL_NAMES = {
     PoolKind.OFFICIAL: "TabArena's official results",
     PoolKind.REFERENCES: "quick reference models",
@@ -62,6 +65,13 @@ class Counts:
 
 
 @dataclass
+class Replicates:
+    asked: int | str
+    finished: int
+    due: int
+
+
+@dataclass
 class TimeSpent:
     """In seconds of one device, summed over devices."""
 
@@ -87,6 +97,7 @@ class Summary:
     planned: Counts
     finished: Counts
     missing: list[str]
+    replicates: Replicates
     variants: dict[str, VariantFigures]
     comparisons: dict[str, Comparison]
     pool: Pool
@@ -110,18 +121,20 @@ def summarise(run: Run) -> Summary:
     if run.results:
         for name, figures in variants.items():
             _add_costs(figures, run, splits[splits["variant"] == name], name)
-        _add_elo(variants, pool, run, splits)
         for name, differences in identity.differences(run).items():
             comparisons[name] = comparison = compare(run, name, differences)
             comparison.gate_failures = gates.failures(comparison, experiment.gates)
+        _add_elo(variants, comparisons, pool, run)
+    replicates = Replicates(experiment.replicates, len(run.replicates), timing.replicates_due(run))
+    complete = not run.missing and replicates.finished >= replicates.due
     broken = any(comparison.gate_failures for comparison in comparisons.values())
     return Summary(
         status=Status.INCOMPLETE
-        if run.missing
+        if not complete
         else Status.GATE_FAILED
         if broken
         else Status.PASSED,
-        complete=not run.missing,
+        complete=complete,
         suite=experiment.suite,
         data=experiment.data,
         weights=experiment.weights,
@@ -132,6 +145,7 @@ def summarise(run: Run) -> Summary:
         planned=_counts(experiment.datasets),
         finished=_counts(run.finished),
         missing=run.missing,
+        replicates=replicates,
         variants=variants,
         comparisons=comparisons,
         pool=pool,
@@ -155,35 +169,42 @@ def _add_costs(figures: VariantFigures, run: Run, own: pd.DataFrame, name: str) 
     test_rows, train_rows = _mean_rows(run, "n_test"), _mean_rows(run, "n_train")
     figures.median_infer_s_per_1k = speed.median_s_per_1k(own, "time_infer_s", test_rows)
     figures.median_train_s_per_1k = speed.median_s_per_1k(own, "time_train_s", train_rows)
-    figures.summed_infer_s = float(own["time_infer_s"].sum())
-    figures.summed_train_s = float(own["time_train_s"].sum())
+    figures.summed_infer_s = float(own["time_infer_s"].sum()) / len(run.replicates)
+    figures.summed_train_s = float(own["time_train_s"].sum()) / len(run.replicates)
     rows = [row for result in run.results.values() for row in result.rows_of(name)]
     figures.peak_memory_bytes = peak_memory(rows)
     figures.graph_bytes_held = {d: r.graphs[name].held_bytes for d, r in run.results.items()}
 
 
 def _add_elo(
-    variants: dict[str, VariantFigures], pool: Pool, run: Run, splits: pd.DataFrame
+    variants: dict[str, VariantFigures], comparisons: dict[str, Comparison], pool: Pool, run: Run
 ) -> None:
+    """From the first replicate: the others repeat its predictions."""
+    splits, baseline = dataclasses.replace(run, further=[]).splits(), run.experiment.baseline
     rivals = None if run.pool is None else elo.pool_on(run.pool, splits)
     if rivals is None or pool.anchor not in set(rivals["method"]):
         return
     pool.version = str(rivals["version"].iloc[0]) if "version" in rivals else None
+    own = dict(iter(splits.groupby("variant")))
+    boards: dict[tuple[float, ...], pd.DataFrame] = {}
     for name, figures in variants.items():
-        own = splits[splits["variant"] == name]
-        board = elo.leaderboard_with(own, rivals, pool.anchor, f"variant {name}")
-        row = board.loc[f"variant {name}"]
+        if (errors := tuple(own[name]["metric_error"])) not in boards:
+            boards[errors] = elo.leaderboard_with(own[name], rivals, pool.anchor, _IN_POOL)
+        row = boards[errors].loc[_IN_POOL]
         figures.elo = float(row["elo"])
         figures.elo_interval = [float(row["elo"] - row["elo-"]), float(row["elo"] + row["elo+"])]
-        if name == run.experiment.baseline:
-            test_rows = _mean_rows(run, "n_test")
-            for method, results in rivals.groupby("method"):
-                time = speed.median_s_per_1k(results, "time_infer_s", test_rows)
-                pool.methods[method] = Rival(float(board.loc[method, "elo"]), time)
+        if name != baseline and (accuracy := comparisons[name].accuracy):
+            ends = elo.difference_interval(own[baseline], own[name], rivals, pool.anchor)
+            gap = figures.elo - (variants[baseline].elo or 0)
+            accuracy.elo = Change(gap, *(ends or (None, None)))
+    board, test_rows = next(iter(boards.values())), _mean_rows(run, "n_test")
+    for method, results in rivals.groupby("method"):
+        time = speed.median_s_per_1k(results, "time_infer_s", test_rows)
+        pool.methods[method] = Rival(float(board.loc[method, "elo"]), time)
 
 
 def _time_spent(run: Run, splits: pd.DataFrame) -> TimeSpent | None:
-    results = run.results.values()
+    results = [result for each in run.replicates for result in each.results.values()]
     if not any(result.wall_s for result in results):
         return None
     startup = sum(result.startup_s for result in results)

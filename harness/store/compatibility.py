@@ -1,8 +1,10 @@
 """Whether two experiments' results may stand side by side, and if not, what differs."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from harness.config import AUTO
 from harness.store.records import DatasetResult, Experiment
 from harness.store.schema import to_json
 
@@ -62,3 +64,10 @@ def _data_differences(old: Experiment, new: Experiment) -> Iterator[str]:
 
 def _short(value: Any) -> str:
     return value[:12] if isinstance(value, str) and len(value) in (40, 64) else str(value)
+
+
+def with_shared_replicates(experiment: Experiment, sources: Iterable[Experiment]) -> Experiment:
+    """For a run that is put together from others, and so cannot add replicates of its own."""
+    asked = [source.replicates for source in sources]
+    count = AUTO if AUTO in asked else min(map(int, asked))
+    return dataclasses.replace(experiment, replicates=count, replicates_budget_s=0.0)

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from harness import disk
+from harness.config import AUTO
 from harness.dataset import Dataset
 from harness.errors import InputError
 from harness.store import migration
@@ -26,16 +27,26 @@ from harness.store.records import (
     PoolKind,
     Predictions,
     References,
-    Run,
     prediction_key,
 )
+from harness.store.run import Run
 from harness.store.schema import from_json, to_json
 
 T = TypeVar("T")
 
-_OWN_FOLDERS = ("datasets", "predictions", "references", "failures", "launches", "plots")
+_OWN_FOLDERS = (
+    "datasets",
+    "predictions",
+    "references",
+    "failures",
+    "launches",
+    "plots",
+    "replicates/*/*",
+)
 # No dataset can be read without the experiment, so it is kept twice.
 _EXPERIMENT_FILES = ("run.json", "run.copy.json")
+SKIPPED = "## Skipped: the code is unchanged"
+"""How a report.md begins that stands alone, with no run behind it."""
 _DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 
@@ -51,7 +62,7 @@ class RunFolder:
         with self._locked(".lock", fcntl.LOCK_EX, "Another run is writing"):
             with self._locked(".jobs.lock", fcntl.LOCK_EX, "Slurm jobs are still writing"):
                 for folder in (".", *_OWN_FOLDERS):
-                    for partial in (self.path / folder).glob(f".*{disk.PARTIAL_SUFFIX}"):
+                    for partial in self.path.glob(f"{folder}/.*{disk.PARTIAL_SUFFIX}"):
                         partial.unlink()
             yield
 
@@ -61,10 +72,9 @@ class RunFolder:
     def check_usable(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose a folder.")
-        visible = (entry for entry in self.path.glob("*") if not entry.name.startswith("."))
         if self.has_experiment():
             self.experiment()
-        elif any(visible):
+        elif not all(map(_may_precede_a_run, self.path.glob("*"))):
             raise InputError(f"{self.path} holds other files and is no run folder. Choose another.")
 
     def has_experiment(self) -> bool:
@@ -87,7 +97,8 @@ class RunFolder:
 
     def set_results_aside(self) -> None:
         """For results that cannot be read now, and must not pass for a new experiment's later."""
-        for path in [*self.path.glob("datasets/*.json"), *self.path.glob("predictions/*.npz")]:
+        patterns = "datasets/*.json", "predictions/*.npz", "replicates"
+        for path in [path for pattern in patterns for path in self.path.glob(pattern)]:
             place = self.path / "damaged" / f"{time.time_ns()}-{path.name}"
             place.parent.mkdir(exist_ok=True)
             path.rename(place)
@@ -144,17 +155,35 @@ class RunFolder:
     def save_failure(self, failure: Failure) -> None:
         disk.write_json(self.path / "failures" / f"{time.time_ns()}.json", to_json(failure))
 
-    def load(self) -> Run:
-        experiment = self.experiment()
+    def replicate(self, number: int) -> "RunFolder":
+        """Where that replicate's results stand. The first is the run's own folder."""
+        return RunFolder(self.path / "replicates" / str(number)) if number else self
+
+    def replicates(self) -> dict[int, "RunFolder"]:
+        found = (path.name for path in self.path.glob("replicates/*"))
+        numbers = sorted({0, *(int(name) for name in found if name.isdecimal())})
+        return {number: self.replicate(number) for number in numbers}
+
+    def results(self, experiment: Experiment) -> dict[str, DatasetResult]:
         found = {d.name: self.result(d, experiment) for d in experiment.datasets}
-        run = Run(experiment, {name: r for name, r in found.items() if r}, self.predictions)
+        return {name: result for name, result in found.items() if result}
+
+    def load(self) -> Run:
+        experiment, folders = self.experiment(), self.replicates().values()
+        run, *others = (Run(experiment, f.results(experiment), f.predictions) for f in folders)
         run.pool = self._pool(run)
         run.failures = self._read_all("failures", Failure)
         run.launches = self.launches()
+        damage = list(self._damage(run))
+        for folder, replicate in zip(folders, (run, *others), strict=True):
+            damage += folder._damaged_results(replicate)
         run.warnings = [
-            f"{path.relative_to(self.path)} is damaged or gone; {mend}."
-            for path, mend in self._damage(run)
+            f"{path.relative_to(self.path)} is damaged or gone; {mend}." for path, mend in damage
         ]
+        for other in others:
+            if run.results and other.results.keys() >= run.results.keys():
+                other.results = {name: other.results[name] for name in run.results}
+                run.further.append(other)
         return run
 
     def file(self, kind: str, dataset_name: str) -> Path:
@@ -174,7 +203,8 @@ class RunFolder:
         except _DAMAGE:
             return None
         whole = experiment.variants and all(dataset.splits for dataset in experiment.datasets)
-        return experiment if whole else None
+        counted = isinstance(experiment.replicates, int) or experiment.replicates == AUTO
+        return experiment if whole and counted else None
 
     def _measurements(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
         fields = disk.read_json(self.file("datasets", dataset.name))
@@ -189,12 +219,8 @@ class RunFolder:
             if self._experiment_in(name) is None:
                 yield self.path / name, "its copy serves, and a resume rewrites it"
         for dataset in run.experiment.datasets:
-            if dataset.name not in run.results and self.file("datasets", dataset.name).exists():
-                kind = "predictions" if self._measurements(dataset, run.experiment) else "datasets"
-                yield self.file(kind, dataset.name), f"a resume reruns {dataset.name}"
-            if (path := self.file("references", dataset.name)).exists() and not self.references(
-                dataset
-            ):
+            path = self.file("references", dataset.name)
+            if path.exists() and not self.references(dataset):
                 yield path, "harness references RUN makes it again"
         if self.pool_file.exists() and run.pool is None:
             yield self.pool_file, "harness report RUN fetches it again"
@@ -202,6 +228,12 @@ class RunFolder:
             for path in sorted((self.path / folder).glob("*.json")):
                 if _read(path, record) is None:
                     yield path, "no figure depends on it"
+
+    def _damaged_results(self, run: Run) -> Iterator[tuple[Path, str]]:
+        for dataset in run.experiment.datasets:
+            if dataset.name not in run.results and self.file("datasets", dataset.name).exists():
+                kind = "predictions" if self._measurements(dataset, run.experiment) else "datasets"
+                yield self.file(kind, dataset.name), f"a resume reruns {dataset.name}"
 
     def _pool(self, run: Run) -> pd.DataFrame | None:
         if run.experiment.pool is PoolKind.REFERENCES:
@@ -239,6 +271,12 @@ def read_pool(path: Path) -> pd.DataFrame | None:
         return None
     # TabArena numbers a dataset's splits through, three to a repeat.
     return pool.assign(repeat=pool["fold"] // 3, fold=pool["fold"] % 3)
+
+
+def _may_precede_a_run(entry: Path) -> bool:
+    if entry.name == "report.md" and entry.is_file():
+        return entry.read_bytes().startswith(SKIPPED.encode())
+    return entry.name.startswith(".")
 
 
 def _read(path: Path, kind: type[T]) -> T | None:

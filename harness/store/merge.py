@@ -6,9 +6,9 @@ from pathlib import Path
 
 from harness import disk
 from harness.errors import InputError, tell
-from harness.store.compatibility import differences, loaded_weights
+from harness.store.compatibility import differences, loaded_weights, with_shared_replicates
 from harness.store.folder import RunFolder
-from harness.store.records import Run
+from harness.store.run import Run
 
 
 def merge(parts: list[RunFolder], out: Path) -> RunFolder:
@@ -19,9 +19,8 @@ def merge(parts: list[RunFolder], out: Path) -> RunFolder:
     datasets = {dataset.name: dataset for run in runs for dataset in run.experiment.datasets}
     with disk.new_folder(out) as scratch:
         merged = RunFolder(scratch)
-        merged.save_experiment(
-            dataclasses.replace(runs[0].experiment, datasets=[*datasets.values()])
-        )
+        whole = dataclasses.replace(runs[0].experiment, datasets=[*datasets.values()])
+        merged.save_experiment(with_shared_replicates(whole, (run.experiment for run in runs)))
         for number, (part, run) in enumerate(zip(parts, runs, strict=True), 1):
             _copy_part(part, run, merged, f"part{number}")
     return RunFolder(out)
@@ -48,7 +47,8 @@ def _copy_part(part: RunFolder, run: Run, merged: RunFolder, tag: str) -> None:
         if merged.file("datasets", name).exists():
             tell(f"{name} is also in {part.path}; the merged run takes the earlier part's.")
         else:
-            files += [part.file(kind, name) for kind in ("predictions", "datasets")]
+            for replicate in part.replicates().values():
+                files += [replicate.file(kind, name) for kind in ("predictions", "datasets")]
         files.append(part.file("references", name))
     for file in files:
         target = merged.path / file.relative_to(part.path)

@@ -3,9 +3,15 @@
 import dataclasses
 
 from harness.errors import InputError
-from harness.store.compatibility import field_differences, loaded_weights, setting_differences
+from harness.store.compatibility import (
+    field_differences,
+    loaded_weights,
+    setting_differences,
+    with_shared_replicates,
+)
 from harness.store.folder import RunFolder
-from harness.store.records import DatasetResult, Predictions, Run, WeightsKind, prediction_key
+from harness.store.records import DatasetResult, Predictions, WeightsKind, prediction_key
+from harness.store.run import Run
 
 _SIDES = ("A", "B")
 
@@ -30,9 +36,12 @@ def pair_runs(folder_a: RunFolder, folder_b: RunFolder) -> list[Run]:
         found += field_differences(f"variants.{name}.weights", *weights)
     if found:
         raise InputError(f"These runs cannot be compared. {'; '.join(found)}.")
-    return [
-        _paired((a, b), pair) for pair in shared or [(a.experiment.baseline, b.experiment.baseline)]
-    ]
+    paired = []
+    for names in shared or [(a.experiment.baseline, b.experiment.baseline)]:
+        pairs = zip(a.replicates, b.replicates, strict=False)
+        first, *further = (_paired(pair, names) for pair in pairs)
+        paired.append(dataclasses.replace(first, further=further))
+    return paired
 
 
 def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
@@ -48,6 +57,7 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
         },
         gates=second.experiment.gates,
     )
+    experiment = with_shared_replicates(experiment, (run.experiment for run in runs))
     splits = {dataset.name: dataset.splits for dataset in experiment.datasets}
 
     checks = [

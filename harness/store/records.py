@@ -3,18 +3,14 @@
 import enum
 import hashlib
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from harness.config import Gates, GraphMode, Inference
 from harness.dataset import Dataset
-from harness.store.schema import optional, to_json
-
-if TYPE_CHECKING:
-    import pandas as pd
+from harness.store.schema import optional
 
 FORMAT_VERSION = 2
 
@@ -111,7 +107,7 @@ class VariantRecord:
 
 @dataclass
 class Experiment:
-    """What was asked for. All but the datasets, gates and checks is fixed once a result exists."""
+    """What was asked for. Once a result exists, only datasets, gates and replicates may change."""
 
     suite: str
     data: str
@@ -124,6 +120,8 @@ class Experiment:
     datasets: list[Dataset]
     gates: Gates
     on_gpu: bool = True
+    replicates: int | str = 1
+    replicates_budget_s: float = 0.0
 
     @property
     def baseline(self) -> str:
@@ -138,6 +136,10 @@ class Experiment:
 
     def weights_of(self, variant: str) -> WeightsRecord:
         return self.variants[variant].weights or self.weights
+
+    def is_seeded(self, candidate: str) -> bool:
+        """Whether it or the baseline is untrained, so that their errors say nothing."""
+        return WeightsKind.SEEDED in (self.weights.kind, self.weights_of(candidate).kind)
 
     def must_match(self, candidate: str) -> bool:
         """Whether its model settings are the baseline's, so that the identity gate binds it."""
@@ -167,6 +169,7 @@ class SplitRecord:
     idle_memory_bytes: float | None = optional()
     extra: dict[str, Any] = field(default_factory=dict)
     turn: int | None = optional()
+    replicate: int | None = optional()
 
 
 @dataclass(kw_only=True)
@@ -291,35 +294,3 @@ class Failure:
     message: str
     log: str
     """Relative to the run folder."""
-
-
-@dataclass
-class Run:
-    """Everything that scores and reports are made from."""
-
-    experiment: Experiment
-    results: dict[str, DatasetResult]
-    """The finished datasets."""
-    predictions: Callable[[str], Predictions | None]
-    """None for a copy of a run that was shared without them."""
-    pool: "pd.DataFrame | None" = None
-    failures: list[Failure] = field(default_factory=list)
-    launches: list[Launch] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def finished(self) -> list[Dataset]:
-        return [dataset for dataset in self.experiment.datasets if dataset.name in self.results]
-
-    @property
-    def missing(self) -> list[str]:
-        return [d.name for d in self.experiment.datasets if d.name not in self.results]
-
-    @property
-    def way_checks(self) -> list[WayCheck]:
-        return next((r.way_checks for r in self.results.values() if r.way_checks), [])
-
-    def splits(self) -> "pd.DataFrame":
-        import pandas as pd  # Late, so that a worker imports only what its engine needs.
-
-        return pd.DataFrame(to_json([r for d in self.finished for r in self.results[d.name].rows]))

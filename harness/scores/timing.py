@@ -1,0 +1,132 @@
+"""A candidate's speedups on one clock, over all replicates, and when these are enough."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.config import AUTO
+from harness.scores import estimates, speed
+from harness.scores.estimates import ALPHA, Estimate
+from harness.scores.speed import Speedup, Verdict
+from harness.store.records import GraphEvent, LayoutState, SplitRecord
+from harness.store.run import Run
+
+Clock = Callable[[SplitRecord], float]
+
+LOOKS = (4, 8, 16)
+"""The counts at which `replicates=auto` asks whether the answer is clear."""
+# Of the risk of a false verdict, the geometric mean of inference time gets this part.
+_HEADLINE_SHARE = 0.6
+_CLOCKS = 3
+
+
+@dataclass
+class Timing:
+    geometric_mean: Speedup
+    summed: Speedup
+    """Of the time of all splits together, which the long tables decide."""
+    datasets: dict[str, Speedup]
+
+
+def infer_s(row: SplitRecord) -> float:
+    return row.time_infer_s
+
+
+def train_s(row: SplitRecord) -> float:
+    return row.time_train_s
+
+
+def total_s(row: SplitRecord) -> float:
+    return row.time_train_s + row.time_infer_s
+
+
+def events(rows: list[SplitRecord]) -> list[str]:
+    return [row.graph_event or GraphEvent.EAGER for row in rows]
+
+
+def timing(run: Run, candidate: str, clock: Clock) -> Timing | None:
+    """None where something took no time."""
+    each = [_estimates(replicate, candidate, clock) for replicate in run.replicates]
+    if not all(each):
+        return None
+    found, margin = each[0], run.experiment.gates.noise_margin
+    if len(each) > 1:  # Now the gap between processes is in the interval, and needs no margin.
+        samples = ([e.value for e in same] for same in zip(*each, strict=True))
+        found, margin = list(map(estimates.of_sample, samples)), 0.0
+    headline, other = _risks(run)
+    mean = speed.judge(found[0], margin, headline if clock is infer_s else other)
+    summed, *tables = (speed.judge(estimate, margin, other) for estimate in found[1:])
+    bypassed = [_is_bypassed(run, dataset.name, candidate) for dataset in run.finished]
+    return Timing(
+        _withheld(mean, all(bypassed)),
+        _withheld(summed, all(bypassed)),
+        {d.name: _withheld(*x) for d, *x in zip(run.finished, tables, bypassed, strict=True)},
+    )
+
+
+def replicates_due(run: Run) -> int:
+    """How many the run must have, as far as those that it has can tell."""
+    wanted, budget_s = run.experiment.replicates, run.experiment.replicates_budget_s
+    if wanted != AUTO:
+        return int(wanted)
+    have = len(run.replicates)
+    if run.missing or have >= LOOKS[-1] or (have in LOOKS and _is_clear(run)):
+        return have
+    spent_s = sum(map(_seconds, run.replicates))
+    affordable = int(have * budget_s / max(spent_s, 1e-9))
+    return max(have, min(affordable, next_look(have)))
+
+
+def next_look(have: int) -> int:
+    return next((look for look in LOOKS if look > have), have)
+
+
+def _is_clear(run: Run) -> bool:
+    timings = (timing(run, name, infer_s) for name in run.experiment.candidates)
+    return all(
+        mean.verdict is not Verdict.UNCLEAR
+        or (mean.within is not None and mean.within <= run.experiment.gates.resolution)
+        for mean in (each.geometric_mean for each in timings if each)
+    )
+
+
+def _seconds(replicate: Run) -> float:
+    by_slot: dict[str | None, float] = defaultdict(float)
+    for result in replicate.results.values():
+        by_slot[result.machine.slot] += result.startup_s + result.wall_s
+    return max(by_slot.values())
+
+
+def _risks(run: Run) -> tuple[float, float]:
+    """Of the headline verdict and of each other one, by Bonferroni: together they are `ALPHA`."""
+    experiment = run.experiment
+    looks = len(LOOKS) if experiment.replicates == AUTO else 1
+    risk = ALPHA / looks / len(experiment.candidates)
+    others = _CLOCKS * (len(run.finished) + 2) - 1
+    return risk * _HEADLINE_SHARE, risk * (1 - _HEADLINE_SHARE) / others
+
+
+def _estimates(run: Run, candidate: str, clock: Clock) -> list[Estimate]:
+    """From one replicate: the geometric mean, the summed time, then each dataset."""
+    tables, seconds = [], []
+    for dataset in run.finished:
+        theirs, own = run.sides(dataset.name, candidate)
+        before, after = (np.array([clock(row) for row in rows]) for rows in (theirs, own))
+        if not (before.all() and after.all()):
+            return []
+        pairs = list(zip(events(theirs), events(own), strict=True))
+        tables.append(speed.speedup(before, after, pairs))
+        seconds.append(float(before.sum()))
+    return [estimates.mean(tables), speed.summed(tables, seconds), *tables]
+
+
+def _is_bypassed(run: Run, dataset: str, candidate: str) -> bool:
+    layouts = run.results[dataset].graphs[candidate].layouts
+    return {layout.state for layout in layouts} == {LayoutState.BYPASSED}
+
+
+def _withheld(speedup: Speedup, bypassed: bool) -> Speedup:
+    return dataclasses.replace(speedup, verdict=None, within=None) if bypassed else speedup

@@ -62,13 +62,22 @@ def _carry_out(arguments: argparse.Namespace, config: Config) -> Status:
 
         print(to_yaml(config), end="")
         return Status.PASSED
+    if getattr(arguments, "is_range", False) and not config.dry_run:
+        from harness.commands.history import over_range
+
+        config = over_range(config)
     if config.dry_run or arguments.command == "prefetch":
         from harness.commands.prefetch import dry_run, prefetch
 
         return dry_run(config) if config.dry_run else prefetch(config)
+    if arguments.command == "profile":
+        from harness.commands.profile import profile
+
+        return profile(config)
+    from harness.commands import history
     from harness.commands.run import run
 
-    return run(config)
+    return history.bisect(config) if arguments.command == "bisect" else run(config)
 
 
 def _configs(arguments: argparse.Namespace) -> list[Config]:
@@ -90,15 +99,15 @@ def _config(arguments: argparse.Namespace, overrides: list[str]) -> Config:
     from harness.running.devices import visible_gpus
 
     variants = {}
-    if arguments.command == "compare":
-        overrides = ["baseline=base", "candidates=[head]", "check_ways=true", *overrides]
-        variants = {
-            name: _variant(arguments.repo, getattr(arguments, name)) for name in ("base", "head")
-        }
+    if refs := getattr(arguments, "refs", None):
+        no_elo = ["references=false"] if arguments.command == "bisect" else []
+        overrides = ["baseline=base", "candidates=[head]", "check_ways=true", *no_elo, *overrides]
+        variants = {"base": _variant(arguments.repo, refs[0])}
+        variants["head"] = _variant(arguments.repo, refs[1])
     config = compose(overrides, variants, arguments.config_dir)
     named = any(override.startswith("suite=") for override in overrides)
     suite_is_open = not named and config.suite.name == Config().suite.name
-    fits_machine = arguments.command in ("benchmark", "compare") and config.launcher == "local"
+    fits_machine = arguments.command not in ("run", "prefetch") and config.launcher == "local"
     if fits_machine and suite_is_open and (config.gpus == [] or not visible_gpus()):
         return compose(["suite=demo", *overrides], variants, arguments.config_dir)
     return config

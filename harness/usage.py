@@ -12,6 +12,9 @@ WORKING_TREE = "WORKTREE"
 _EXAMPLES = """examples:
   harness benchmark
   harness compare --repo ../structured-data-models main my-branch gates.max_slowdown=0.05
+  harness compare --repo ../structured-data-models main..my-branch replicates=auto
+  harness profile --repo ../structured-data-models main my-branch 'datasets=[heloc]'
+  harness bisect --repo ../structured-data-models v0.2.1 main
   harness run suite=demo model=tabiclv2 model.inference=kv_cache
   harness run +variants.bf16.model.precision=bf16 'candidates=[bf16]'
   harness run --multirun model.num_estimators=2,4,8 'candidates=[]'
@@ -28,7 +31,24 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         arguments.overrides += rest
+    if "repo" in arguments:
+        _take_refs(parser, arguments)
     return arguments
+
+
+def _take_refs(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """argparse cannot tell them from overrides where their number varies."""
+    words, arguments.refs, arguments.is_range = arguments.overrides, [], False
+    if arguments.repo is None:
+        return
+    if words and ".." in words[0] and arguments.command != "profile":
+        first, _, last = words[0].partition("..")
+        arguments.refs, arguments.overrides = [first or "HEAD", last or "HEAD"], words[1:]
+        arguments.is_range = arguments.command == "compare"
+    elif len(words) >= 2:
+        arguments.refs, arguments.overrides = words[:2], words[2:]
+    else:
+        parser.error(f"{arguments.command} --repo needs two refs, as in: main my-branch")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,25 +63,27 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(
-        name: str, purpose: str, *refs: str, config: bool = False
+        name: str, purpose: str, refs: str = "", config: bool = False
     ) -> argparse.ArgumentParser:
         epilog = manual if config else None
         made = commands.add_parser(
             name, help=purpose, description=purpose, epilog=epilog, formatter_class=as_written
         )
         if refs:
-            made.add_argument("--repo", required=True, metavar="PATH_OR_URL")
-        for ref in refs:
-            made.add_argument(
-                ref, help=f"a branch, tag, commit, refs/pull/N/head or {WORKING_TREE}"
-            )
+            needed = not refs.startswith("[")
+            repo = f"--repo PATH_OR_URL {refs.strip('[]')}"
+            made.usage = f"%(prog)s [options] {repo if needed else f'[{repo}]'} [KEY=VALUE ...]"
+            kinds = f"each ref is a branch, tag, commit, refs/pull/N/head or {WORKING_TREE}"
+            made.add_argument("--repo", required=needed, metavar="PATH_OR_URL", help=kinds)
         if config:
             _add_hydra_options(made)
         return made
 
     command("run", "time variants on a suite, or resume a run", config=True)
     command("benchmark", "run, on the demo suite if there is no GPU", config=True)
-    command("compare", "time two refs of structured-data-models", "base", "head", config=True)
+    command("compare", "time two refs, or each commit of A..B", "BASE HEAD", config=True)
+    command("profile", "show where the time goes", "[BASE HEAD]", config=True)
+    command("bisect", "find the first commit that fails a gate", "GOOD BAD", config=True)
     command("prefetch", "download and build what a run with these overrides needs", config=True)
     references = command("references", "fit the Elo pool of a run made with references=false")
     references.add_argument("run", type=Path)

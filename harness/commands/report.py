@@ -10,7 +10,7 @@ from harness.compose import read_saved
 from harness.config import Config
 from harness.errors import InputError, Status, tell
 from harness.report import markdown, write_report
-from harness.scores.summary import summarise
+from harness.scores.summary import Summary, summarise
 from harness.store.folder import SKIPPED, RunFolder
 from harness.store.merge import merge as merge_folders
 from harness.store.pairing import pair_runs
@@ -45,10 +45,15 @@ def diff(first: Path, second: Path, out: Path | None) -> Status:
     return max(statuses)
 
 
-def publish(folder: RunFolder) -> Status:
+def write_reports(folder: RunFolder) -> Summary:
     run = folder.load()
     summary = summarise(run)
     write_report(run, summary, folder.path)
+    return summary
+
+
+def publish(folder: RunFolder) -> Status:
+    summary = write_reports(folder)
     tell(f"\nThe report is in {folder.path}: report.md, report.html and speedup.png.\n")
     print(markdown.headline(summary), end="")
     return summary.status

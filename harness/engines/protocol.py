@@ -10,6 +10,7 @@ from harness.assets.sources import Source
 from harness.assets.weights import Weights
 from harness.config import Model
 from harness.dataset import Dataset
+from harness.profiling.labels import Labels
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,9 @@ class ChecksWays(Engine, Protocol):
 
         Each entry has `inference`, `table`, and either the flat `predictions` or an `error`.
         """
+
+
+class NamesStages(Engine, Protocol):
+    """Without this, `harness profile` shows a split as one stage."""
+
+    def labels(self) -> Labels: ...

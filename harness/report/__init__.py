@@ -5,6 +5,7 @@ from pathlib import Path
 from harness import disk
 from harness.report import markdown, page, plots
 from harness.scores.summary import Summary
+from harness.store.profiles import Profile
 from harness.store.run import Run
 from harness.store.schema import to_json
 
@@ -28,6 +29,13 @@ def write_report(run: Run, summary: Summary, folder: Path) -> None:
                 path.unlink(missing_ok=True)
     drawings = {name: picture["svg"] for name, picture in pictures.items()}
     disk.write_text(folder / "report.html", page.render(run, summary, drawings))
+
+
+def write_profile(profile: Profile, folder: Path) -> str:
+    text = markdown.of_profile(profile)
+    disk.write_text(folder / "profile.md", f"{text}\n![Time by stage](profile.png)\n")
+    disk.write_bytes(folder / "profile.png", plots.render_profile(profile))
+    return text
 
 
 def _splits_csv(run: Run) -> str:

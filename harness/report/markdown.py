@@ -2,9 +2,10 @@
 
 import re
 
-from harness.report import tables, wording
+from harness.report import profile, tables, wording
 from harness.report.tables import Table
 from harness.scores.summary import Summary
+from harness.store.profiles import Profile
 from harness.store.run import Run
 
 _ROWS_SHOWN = 5
@@ -30,16 +31,26 @@ def headline(summary: Summary) -> str:
 
 
 def report(run: Run, summary: Summary) -> str:
+    stages = "![Time by stage](plots/profile.png)\n\n" if run.profile else ""
     if not summary.comparisons:
-        return headline(summary)
+        return f"{headline(summary)}\n{stages}".rstrip() + "\n"
     # Where settings differ, speed is traded against accuracy.
     traded = wording.ranks(summary) and not all(c.must_match for c in summary.comparisons.values())
     elo = "![Elo against inference time](plots/elo.png)\n\n" if traded else ""
     return (
-        f"{headline(summary)}\n![Speedup by dataset](speedup.png)\n\n{elo}"
+        f"{headline(summary)}\n![Speedup by dataset](speedup.png)\n\n{elo}{stages}"
         "<details><summary>Speedups and graph decisions by dataset</summary>\n\n"
         f"{_table(tables.datasets(run, summary))}\n\n</details>\n"
     )
+
+
+def of_profile(found: Profile) -> str:
+    blocks = ["## Profile", escape(f"{profile.conditions(found)}. {profile.METHOD}")]
+    for dataset, variants in found.datasets.items():
+        blocks.append(f"### {escape(dataset)}")
+        for caption, table in profile.tables(variants):
+            blocks += [f"{escape(caption)}:", _table(table)]
+    return "\n\n".join(blocks) + "\n"
 
 
 def escape(text: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from harness.report import tables, wording
+from harness.report import profile, tables, wording
 from harness.scores.summary import Summary
 from harness.store.run import Run
 
@@ -20,6 +20,8 @@ def render(run: Run, summary: Summary, drawings: dict[str, bytes]) -> str:
         summary=summary,
         wording=wording,
         tables=tables,
+        profile=profile,
+        profiled=run.profile.datasets if run.profile else {},
         drawings={name: base64.b64encode(svg).decode() for name, svg in drawings.items()},
         speedups={name: tables.speedups(summary, name) for name in summary.comparisons},
         layouts={

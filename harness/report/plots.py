@@ -10,12 +10,13 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from harness.report import style, tables, wording
+from harness.report import profile, style, tables, wording
 from harness.scores.summary import Summary
+from harness.store.profiles import Profile
 from harness.store.records import GraphEvent, LayoutState, SplitRecord
 from harness.store.run import Run
 
-NAMES = ("speedup", "size", "splits", "layouts", "elo")
+NAMES = ("speedup", "size", "splits", "layouts", "elo", "profile")
 _EVENT_MARKERS = {
     GraphEvent.CAPTURE: "^",
     GraphEvent.REPLAY: "o",
@@ -38,6 +39,13 @@ def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
             yield "layouts", _saving_against_memory(points, summary)
         if wording.ranks(summary):
             yield "elo", _elo_against_time(summary)
+        if run.profile:
+            yield "profile", profile.figure(run.profile)
+
+
+def render_profile(found: Profile) -> bytes:
+    with matplotlib.rc_context(style.SETTINGS):  # type: ignore[arg-type]
+        return render(profile.figure(found))["png"]
 
 
 def render(figure: Figure) -> dict[str, bytes]:
@@ -64,7 +72,9 @@ def _speedups(summary: Summary) -> Figure:
     comparisons = summary.comparisons
     names, cut = _extremes(tables.by_speedup(summary), _MAX_NAMES)
     title = f"Speedup over {summary.baseline}, with 95% intervals{cut}"
-    figure = style.new_figure(summary, title, 9, 2 + len(names) * (0.14 + 0.05 * len(comparisons)))
+    figure = style.new_figure(
+        wording.conditions(summary), title, 9, 2 + len(names) * (0.14 + 0.05 * len(comparisons))
+    )
     axes = figure.subplots()
     for index, (candidate, comparison) in enumerate(comparisons.items()):
         figures = [comparison.datasets[name] for name in names]
@@ -94,7 +104,7 @@ def _speedups(summary: Summary) -> Figure:
 
 
 def _against_size(run: Run, summary: Summary) -> Figure:
-    figure = style.new_figure(summary, "Speedup against table size", 9, 4.2)
+    figure = style.new_figure(wording.conditions(summary), "Speedup against table size", 9, 4.2)
     axes = figure.subplots()
     cells = [dataset.rows * dataset.features for dataset in run.finished]
     for candidate, comparison in summary.comparisons.items():
@@ -115,7 +125,7 @@ def _time_per_split(run: Run, summary: Summary) -> Figure:
     rows = math.ceil(len(names) / columns)
     title = f"Inference time in ms, split by split{cut}"
     height = 1.7 + 1.75 * rows
-    figure = style.new_figure(summary, title, 11, height)
+    figure = style.new_figure(wording.conditions(summary), title, 11, height)
     figure.set_layout_engine("none")  # Solving a layout for 51 panels takes seconds.
     figure.suptitle(figure.get_suptitle(), y=1 - 0.1 / height, fontsize=10)
     margins = {"left": 0.06, "right": 0.99, "top": 1 - 0.85 / height, "bottom": 0.85 / height}
@@ -168,7 +178,7 @@ def _saving_against_memory(
     points: dict[tuple[str, bool], list[tuple[float, float]]], summary: Summary
 ) -> Figure:
     figure = style.new_figure(
-        summary, "Each captured layout: time saved against memory taken", 9, 4.2
+        wording.conditions(summary), "Each captured layout: time saved against memory taken", 9, 4.2
     )
     axes = figure.subplots()
     for (variant, dropped), group in sorted(points.items()):
@@ -187,7 +197,7 @@ def _saving_against_memory(
 def _elo_against_time(summary: Summary) -> Figure:
     pool = summary.pool
     title = f"Elo within {pool.name} (not timed beside the variants)"
-    figure = style.new_figure(summary, title, 9, 4.8)
+    figure = style.new_figure(wording.conditions(summary), title, 9, 4.8)
     axes = figure.subplots()
     places = {name: (m.median_infer_s_per_1k, m.elo) for name, m in pool.methods.items()}
     if len(places) <= len(_POOL_MARKERS):

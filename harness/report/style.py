@@ -37,9 +37,9 @@ def look(summary: Summary, variant: str) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
-def new_figure(summary: Summary, title: str, width: float, height: float) -> Figure:
+def new_figure(conditions: str, title: str, width: float, height: float) -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
-    caption = textwrap.fill(wording.printable(wording.conditions(summary)), int(12 * width))
+    caption = textwrap.fill(wording.printable(conditions), int(12 * width))
     figure.suptitle(f"{title}\n{caption}", fontsize=10)
     return figure
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from harness.config import AUTO, Inference
@@ -11,7 +12,7 @@ from harness.scores.accuracy import Change
 from harness.scores.comparison import Comparison
 from harness.scores.speed import Speedup, Verdict
 from harness.scores.summary import Summary
-from harness.store.records import ModelRecord, PoolKind, WeightsKind
+from harness.store.records import ModelRecord, PoolKind, WeightsKind, WeightsRecord
 
 _WEIGHTS = {
     WeightsKind.PRETRAINED: "pretrained weights",
@@ -76,10 +77,14 @@ def _allowance(summary: Summary, bound: list[Comparison]) -> str:
 
 def conditions(summary: Summary) -> str:
     """The card, the data and the weights, which every figure carries."""
-    devices = " + ".join(dict.fromkeys(kind.device for kind in summary.hardware)) or "No device"
-    weights = dict.fromkeys(_WEIGHTS[summary.weights_of(name).kind] for name in summary.variants)
-    text = f"{devices}, {summary.data} data, {' + '.join(weights)}"
+    devices = [kind.device for kind in summary.hardware]
+    text = conditions_of(devices, summary.data, map(summary.weights_of, summary.variants))
     return text if summary.complete else f"INCOMPLETE RUN. {text}"
+
+
+def conditions_of(devices: list[str], data: str, weights: Iterable[WeightsRecord]) -> str:
+    kinds = " + ".join(dict.fromkeys(_WEIGHTS[each.kind] for each in weights))
+    return f"{' + '.join(dict.fromkeys(devices)) or 'No device'}, {data} data, {kinds}"
 
 
 def model_name(model: ModelRecord) -> str:

@@ -33,6 +33,10 @@ def main() -> None:
         try:
             if method == "start":
                 engine, answer = _start(*arguments)
+            elif method == "profile":
+                from harness.profiling.recorder import record
+
+                answer = record(engine, *arguments)
             else:
                 answer = getattr(engine, method)(*arguments)
         except Exception as error:

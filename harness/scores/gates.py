@@ -12,12 +12,9 @@ from harness.scores.timing import Timing
 
 
 def failures(comparison: Comparison, gates: Gates) -> list[str]:
-    found = [*of_predictions(comparison, gates), *of_speed(comparison, gates)]
-    if (limit := gates.max_memory_increase) is not None and (
-        hungry := [name for name, ratio in comparison.memory_ratios.items() if ratio > 1 + limit]
-    ):
-        found.append(f"over {limit:.1%} more peak memory on {', '.join(hungry)}")
-    return found
+    return [
+        said for gate in (of_predictions, of_speed, of_memory) for said in gate(comparison, gates)
+    ]
 
 
 def of_predictions(comparison: Comparison, gates: Gates) -> Iterator[str]:
@@ -31,6 +28,13 @@ def of_speed(comparison: Comparison, gates: Gates) -> Iterator[str]:
     yield from _slowdown(comparison.infer, gates.max_slowdown, "")
     yield from _slowdown(comparison.total, gates.max_slowdown, " in fit plus predict")
     yield from _slowdown(comparison.train, gates.max_fit_slowdown, " in the fit")
+
+
+def of_memory(comparison: Comparison, gates: Gates) -> Iterator[str]:
+    if (limit := gates.max_memory_increase) is not None and (
+        hungry := [name for name, ratio in comparison.memory_ratios.items() if ratio > 1 + limit]
+    ):
+        yield f"over {limit:.1%} more peak memory on {', '.join(hungry)}"
 
 
 def tolerance(gates: Gates) -> str:

@@ -59,11 +59,13 @@ def timing(run: Run, candidate: str, clock: Clock) -> Timing | None:
     headline, other = _risks(run)
     mean = speed.judge(found[0], margin, headline if clock is infer_s else other)
     summed, *tables = (speed.judge(estimate, margin, other) for estimate in found[1:])
-    bypassed = [_is_bypassed(run, dataset.name, candidate) for dataset in run.finished]
+    bypassed = {
+        dataset.name: _is_bypassed(run, dataset.name, candidate) for dataset in run.finished
+    }
     return Timing(
-        _withheld(mean, all(bypassed)),
-        _withheld(summed, all(bypassed)),
-        {d.name: _withheld(*x) for d, *x in zip(run.finished, tables, bypassed, strict=True)},
+        _withheld(mean, all(bypassed.values())),
+        _withheld(summed, all(bypassed.values())),
+        {n: _withheld(table, bypassed[n]) for n, table in zip(bypassed, tables, strict=True)},
     )
 
 

@@ -17,7 +17,9 @@ from harness import disk
 from harness.config import AUTO
 from harness.dataset import Dataset
 from harness.errors import InputError
-from harness.store import migration
+from harness.store import migration, profiles
+from harness.store.compatibility import differences
+from harness.store.profiles import Profile
 from harness.store.records import (
     FORMAT_VERSION,
     DatasetResult,
@@ -54,6 +56,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.pool_file = path / "pool.csv"
+        self._profile_file = path / profiles.FOLDER / "profile.json"
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -152,6 +155,14 @@ class RunFolder:
         sound = all(0 <= row.metric_error < math.inf for row in saved.rows)
         return saved if sound and places == due and len(saved.rows) == len(due) else None
 
+    def save_profile(self, profile: Profile) -> None:
+        disk.write_json(self._profile_file, to_json(profile))
+
+    def profile(self, experiment: Experiment) -> Profile | None:
+        """None unless it is of this very code."""
+        found = _read(self._profile_file, Profile)
+        return None if found is None or differences(found.experiment, experiment) else found
+
     def save_failure(self, failure: Failure) -> None:
         disk.write_json(self.path / "failures" / f"{time.time_ns()}.json", to_json(failure))
 
@@ -171,7 +182,7 @@ class RunFolder:
     def load(self) -> Run:
         experiment, folders = self.experiment(), self.replicates().values()
         run, *others = (Run(experiment, f.results(experiment), f.predictions) for f in folders)
-        run.pool = self._pool(run)
+        run.pool, run.profile = self._pool(run), self.profile(experiment)
         run.failures = self._read_all("failures", Failure)
         run.launches = self.launches()
         damage = list(self._damage(run))
@@ -224,6 +235,8 @@ class RunFolder:
                 yield path, "harness references RUN makes it again"
         if self.pool_file.exists() and run.pool is None:
             yield self.pool_file, "harness report RUN fetches it again"
+        if self._profile_file.exists() and _read(self._profile_file, Profile) is None:
+            yield self._profile_file, "harness profile makes it again"
         for folder, record in (("launches", Launch), ("failures", Failure)):
             for path in sorted((self.path / folder).glob("*.json")):
                 if _read(path, record) is None:
@@ -276,7 +289,7 @@ def read_pool(path: Path) -> pd.DataFrame | None:
 def _may_precede_a_run(entry: Path) -> bool:
     if entry.name == "report.md" and entry.is_file():
         return entry.read_bytes().startswith(SKIPPED.encode())
-    return entry.name.startswith(".")
+    return entry.name.startswith(".") or entry.name == profiles.FOLDER
 
 
 def _read(path: Path, kind: type[T]) -> T | None:

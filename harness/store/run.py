@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from harness.dataset import Dataset
+from harness.store.profiles import Profile
 from harness.store.records import (
     DatasetResult,
     Experiment,
@@ -30,6 +31,7 @@ class Run:
     predictions: Callable[[str], Predictions | None]
     """None for a copy of a run that was shared without them."""
     pool: "pd.DataFrame | None" = None
+    profile: Profile | None = None
     failures: list[Failure] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

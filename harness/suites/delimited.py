@@ -170,9 +170,8 @@ def _check_header(header: Row, below: list[Row], key: str) -> None:
 
 def _columns(rows: Iterator[Row], at: int, header: list[str], limited: bool) -> list[pd.Series]:
     width, named = len(header), max(i for i, name in enumerate(header) if name.strip()) + 1
-    repeats = (
-        None if all(map(_NUMBER.fullmatch, header)) else header
-    )  # In exports that were joined.
+    # Exports that were joined repeat their header.
+    repeats = None if all(map(_NUMBER.fullmatch, header)) else header
     chunks: list[list[pa.Array]] = [[] for _ in header]
     lines: list[int] = []
     while chunk := list(itertools.islice(rows, _CHUNK_CELLS // width + 1)):
@@ -193,7 +192,8 @@ def _columns(rows: Iterator[Row], at: int, header: list[str], limited: bool) -> 
     if not lines:
         raise InputError("it has a header but no rows.")
     index = pd.Index(lines)
-    texts = (pd.arrays.ArrowExtensionArray(pa.chunked_array(parts)) for parts in chunks)
+    chunks.reverse()  # Joined and freed one by one: Arrow compiles a pattern anew for each chunk.
+    texts = (pd.arrays.ArrowExtensionArray(pa.concat_arrays(chunks.pop())) for _ in header)
     return [pd.Series(t, index, name=_trim(name)) for t, name in zip(texts, header, strict=True)]
 
 

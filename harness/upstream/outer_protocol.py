@@ -1,4 +1,7 @@
-"""tabarena's outer protocol: one fit and one timed prediction for each split."""
+"""tabarena's outer protocol: one fit and one timed prediction for each split.
+
+Private name: `AbstractExecModel._preprocess_fit_transform`, which a profile labels.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from autogluon.core.models import AbstractModel
+from tabarena.benchmark.exec_models.base import AbstractExecModel
 from tabarena.benchmark.experiment import TabArenaV0pt1ExperimentBundle
 from tabarena.benchmark.experiment.experiment_runner import OOFExperimentRunner
 from tabarena.benchmark.task.in_memory import InMemoryTaskWrapper
@@ -14,6 +18,15 @@ from tabarena.utils.config_utils import ConfigGenerator
 
 from harness.dataset import TARGET, task_of
 
+PHASES = [
+    (AbstractExecModel, "fit", "fit"),
+    (AbstractExecModel, "predict", "predict"),
+    (AbstractExecModel, "predict_proba", "predict"),
+]
+STAGES = [
+    (AbstractExecModel, "_preprocess_fit_transform", "feature transform"),
+    (AbstractExecModel, "transform_X", "feature transform"),
+]
 _MEASUREMENTS = ("metric_error", "time_train_s", "time_infer_s")
 
 

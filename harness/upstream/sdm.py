@@ -205,6 +205,19 @@ def to_host(out: Any, num_classes: int | None) -> np.ndarray:
     return ordered
 
 
+def stages() -> list[tuple[Any, str, str]]:
+    """For a profile. What an older source lacks falls under `other`."""
+    here = sys.modules[__name__]
+    execution = getattr(sys.modules.get("sdm.processing.execution"), "RecipeExecution", None)
+    parts = [
+        (here, ("infer_stypes", "to_table"), "feature transform"),
+        (execution, ("fit_transform", "transform"), "recipe"),
+        (execution, ("inverse_transform_target", "transform_output"), "output"),
+        (here, ("to_host",), "output"),
+    ]
+    return [(o, name, stage) for o, names, stage in parts for name in names if hasattr(o, name)]
+
+
 def fitted_state(model: Any) -> Any:
     return model._cache
 

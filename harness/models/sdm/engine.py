@@ -19,8 +19,9 @@ from harness.models.sdm.adapter import Adapter
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
 from harness.models.settings import precision_of
+from harness.profiling.labels import Labels
 from harness.store.schema import to_json
-from harness.upstream import sdm
+from harness.upstream import outer_protocol, sdm
 from harness.upstream.outer_protocol import Experiment, Task
 
 # Rows and calls. Repeats reach a capture and a replay; larger tables load other kernels.
@@ -113,6 +114,10 @@ class SdmEngine:
         if self._on_gpu:
             _free_cached_memory()
         return graphs
+
+    def labels(self) -> Labels:
+        networks = [each for m in self._models.values() for each in sdm.networks(m).values()]
+        return Labels(outer_protocol.PHASES, [*outer_protocol.STAGES, *sdm.stages()], networks)
 
     def check_ways(self) -> list[dict[str, Any]]:
         checks = []

@@ -1,0 +1,1 @@
+"""Where the time goes: a worker records traces, and the parent sums them."""

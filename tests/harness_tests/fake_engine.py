@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -41,6 +42,9 @@ class FakeEngine:
             self.misbehave(self.script.get("faults", {}).get(self.dataset.name), predictions)
         self.note("end", dataset=self.dataset.name, position=position)
         seconds = (1 + position / 100) * self.script.get("seconds", {}).get(self.setup.name, 1)
+        code = vars(sys.modules["sdm"]) if "sdm" in sys.modules else {}
+        seconds *= code.get("SLOWDOWN", 1)
+        predictions += code.get("SHIFT", 0)
         fit_s = self.script.get("fit_seconds", {}).get(self.setup.name, 0.0)
         times = {"time_train_s": fit_s, "time_infer_s": seconds}
         if peak := self.script.get("memory", {}).get(self.setup.name):
@@ -48,7 +52,9 @@ class FakeEngine:
         return {"metric": "rmse", "metric_error": 0.5, **times}, predictions
 
     def close(self):
-        return {"layouts": [], "held_bytes": 0}
+        passed = {"part": "network", "layout": "any", "state": "bypassed", "reason": "", "calls": 3}
+        bypassed = self.setup.graph != "none" and self.dataset.name in self.script.get("bypass", ())
+        return {"layouts": [passed] * bypassed, "held_bytes": 0}
 
     def misbehave(self, fault, predictions):
         marker = Path(self.script["journal"]).with_suffix(".crashed")

@@ -2,12 +2,38 @@
 
 import numpy as np
 
+from harness.config import Gates
 from harness.dataset import Dataset, Split
 from harness.store.folder import RunFolder
-from harness.store.records import DatasetResult, Experiment, References, prediction_sha256
+from harness.store.records import (
+    DatasetResult,
+    Experiment,
+    GraphsRecord,
+    Machine,
+    ModelRecord,
+    PoolKind,
+    References,
+    SourceRecord,
+    SplitRecord,
+    VariantRecord,
+    WeightsKind,
+    WeightsRecord,
+    WorkerRecord,
+    prediction_sha256,
+)
+from harness.store.run import Run
 from harness.store.schema import from_json, to_json
 
 MODES = ("none", "network", "full", "full")
+MODEL = {
+    "size": "small",
+    "num_estimators": 8,
+    "precision": "fp16",
+    "name": "kumo",
+    "title": "KumoTabular",
+    "engine": "made.Up",
+    "inference": "fitted_recipe",
+}
 
 
 def made_up_run(path, names, candidates=1, splits=9):
@@ -23,21 +49,12 @@ def made_up_run(path, names, candidates=1, splits=9):
         rows = int(10 ** random.uniform(2.8, 5))
         parts = tuple(Split(*divmod(i, 3), rows - rows // 3, rows // 3) for i in range(splits))
         datasets.append(Dataset(name, "binary", rows, 12, parts, "0" * 64))
-    model = {
-        "size": "small",
-        "num_estimators": 8,
-        "precision": "fp16",
-        "name": "kumo",
-        "title": "KumoTabular",
-        "engine": "made.Up",
-        "inference": "fitted_recipe",
-    }
     weights = {"kind": "seeded", "seed": 0, "sha256": {}}
     fields = {
         "suite": "files",
         "data": "made-up",
         "pool": "references",
-        "model": model,
+        "model": MODEL,
         "gates": {},
     }
     fields |= {"weights": weights, "variants": variants, "datasets": to_json(datasets)}
@@ -101,3 +118,37 @@ def _add_dataset(folder, dataset, variants, random):
     )
     folder.save_result(from_json(DatasetResult, to_json(result)), predictions)
     folder.save_references(dataset.name, References(dataset.fingerprint, references))
+
+
+def run_in_memory(times, errors=None, weights="pretrained", **settings):
+    """`times` and `errors` are by replicate, dataset, variant and split."""
+    _, tables, _, count = np.shape(times)
+    errors = np.full(np.shape(times), 0.5) if errors is None else errors
+    splits = tuple(Split(*divmod(i, 3), 20, 10) for i in range(count))
+    datasets = [Dataset(f"t{i}", "binary", 30, 2, splits, "") for i in range(tables)]
+    names = "base", "head"
+    variants = {n: VariantRecord(graph="none", source=SourceRecord(n, None, n)) for n in names}
+    experiment = Experiment(
+        "files", "made-up", PoolKind.REFERENCES, from_json(ModelRecord, MODEL),
+        WeightsRecord(WeightsKind(weights)), variants, datasets, **{"gates": Gates(), **settings},
+    )  # fmt: skip
+
+    def result(dataset, times, errors):
+        rows = [
+            SplitRecord(
+                variant=name, **dataset.place(split), metric="roc_auc", metric_error=error,
+                time_train_s=time / 2, time_infer_s=time, n_test=10, prediction_sha256=str(error),
+            )
+            for name, own_times, own_errors in zip(names, times, errors, strict=True)
+            for split, time, error in zip(splits, own_times, own_errors, strict=True)
+        ]  # fmt: skip
+        workers = dict.fromkeys(names, WorkerRecord(device="Made-up card"))
+        graphs = dict.fromkeys(names, GraphsRecord([], 0))
+        return DatasetResult(dataset.name, "", rows, workers, graphs, Machine("CPU"), wall_s=1)
+
+    run, *further = (
+        Run(experiment, {r.name: r for r in map(result, datasets, *pair)}, lambda _: None)
+        for pair in zip(times, errors, strict=True)
+    )
+    run.further = further
+    return run

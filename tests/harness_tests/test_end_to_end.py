@@ -37,6 +37,7 @@ def small_run(lab):
         "suite.repeats=1",
         "datasets=[a]",
         "model.num_estimators=2",
+        "threads=1",
         f"out={lab.out}",
     ]
 
@@ -67,6 +68,7 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
         "suite=demo",
         "datasets=[iris]",
         "max_splits=2",
+        "threads=1",
         "model.num_estimators=2",
         f"out={lab.out}",
     ]
@@ -87,7 +89,7 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
 def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run):
     repo = Repository(lab.folder / "repo", Path(sdm.__file__).parent)
     source = (repo.path / MODEL_FILE).read_text()
-    slow = "import time; time.sleep(4); return out"  # Far beyond what a busy machine adds.
+    slow = "import time; time.sleep(2); return out"  # Far beyond what a busy machine adds.
     repo.branch("slow", {MODEL_FILE: source + PATCH.format(slow)})
     repo.branch("off", {MODEL_FILE: source + PATCH.format("return out * 1.0001")})
     checkpoint("regression", lab.folder / "weights" / "regressor.pt")

@@ -37,13 +37,13 @@ class Page(HTMLParser):
 def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
     run = made_up_run(tmp_path / "deep" / "run", HOSTILE, candidates=3).path
     assert main(["report", str(run)]) == 0
-    page = Page(run / "report.html")
+    page, drawn = Page(run / "report.html"), set(plots.NAMES) - {"elo", "profile"}
     assert page.texts[0] == "Passed: identical predictions"
     assert "script" not in page.tags
     assert set(HOSTILE) <= set(page.texts)
-    assert [link[:19] for link in page.links] == ["data:image/svg+xml;"] * len(plots.NAMES)
+    assert [link[:19] for link in page.links] == ["data:image/svg+xml;"] * len(drawn)
     for suffix in ("png", "svg"):
-        assert {path.stem for path in run.rglob(f"*.{suffix}")} == set(plots.NAMES)
+        assert {path.stem for path in run.rglob(f"*.{suffix}")} == drawn
     for drawing in run.rglob("*.svg"):
         assert "Made-up card, made-up data, seeded weights" in drawing.read_text()
     assert "'=cmd|' /C calc'!A0" in set(pd.read_csv(run / "splits.csv").dataset)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from harness.config import Gates
-from harness.scores import elo, identity, speed
+from harness.scores import elo, estimates, identity, speed
 from harness.scores.summary import summarise
 from harness.suites.catalog import catalog
 
@@ -68,9 +68,10 @@ def test_a_capture_is_no_noise_and_the_interval_still_holds():
     before, after = np.array([5] + [1.5] * 14), np.array([5, 3, 0.8] + [0.2] * 12)
     events = eager(1) + [("eager", "capture")] * 2 + [("eager", "replay")] * 12
     described = [
-        speed.speedup(
-            *(t * random.lognormal(0, 0.05, 15) for t in (before, after)), events
-        ).described(0.02)
+        speed.judge(
+            speed.speedup(*(t * random.lognormal(0, 0.05, 15) for t in (before, after)), events),
+            0.02,
+        )
         for _ in range(500)
     ]
     assert {d.verdict for d in described} == {"faster"}
@@ -89,7 +90,7 @@ def test_a_capture_is_no_noise_and_the_interval_still_holds():
 def test_the_steady_gap_measured_between_two_equal_processes_is_no_change(gap, verdict):
     times = np.random.default_rng(0).lognormal(0, 0.015, (2, 30))
     estimate = speed.speedup(gap * times[0], times[1], eager(30))
-    assert estimate.described(Gates().noise_margin).verdict == verdict
+    assert speed.judge(estimate, Gates().noise_margin).verdict == verdict
 
 
 @pytest.mark.parametrize("splits", [9, 30])
@@ -102,8 +103,8 @@ def test_intervals_hold_the_true_speedup_95_times_in_100(splits):
             *(drift * random.lognormal(0, 0.1, splits) * s for s in (1.5, 1)), eager(splits)
         )
 
-    for draw in (measure, lambda: speed.geometric_mean([measure() for _ in range(4)])):
-        described = [draw().described(0) for _ in range(1000)]
+    for draw in (measure, lambda: estimates.mean([measure() for _ in range(4)])):
+        described = [speed.judge(draw()) for _ in range(1000)]
         assert 0.925 < np.mean([d.low < 1.5 < d.high for d in described]) < 0.975
 
 
@@ -119,7 +120,7 @@ def test_intervals_hold_the_true_speedup_95_times_in_100(splits):
 )
 def test_verdicts(candidate, verdict):
     estimate = speed.speedup(np.ones(len(candidate)), np.array(candidate), eager(len(candidate)))
-    assert estimate.described(0.02).verdict == verdict
+    assert speed.judge(estimate, 0.02).verdict == verdict
 
 
 def test_phases():

@@ -1,0 +1,77 @@
+"""bisect, a range of commits, and a change that holds no code."""
+
+import pytest
+
+from harness.assets.git import git
+
+from .repositories import Repository
+
+CODE = "sdm/__init__.py"
+
+
+@pytest.fixture
+def repo(lab):
+    lab.tables("a")
+    return Repository(lab.folder / "repo")
+
+
+def command(lab, name, repo, *words):
+    refs = [word for word in words if "=" not in word]
+    overrides = [word for word in lab.arguments()[1:] if not word.startswith("candidates")]
+    return lab.harness(name, "--repo", repo.path, *refs, *overrides, *words[len(refs) :])
+
+
+def test_bisect_finds_the_commit_skips_what_it_must_and_resumes(lab, repo):
+    good = git(repo.path, "rev-parse", "HEAD")
+    repo.commit({"README.md": "docs"})
+    broken = repo.commit({CODE: "raise ImportError"})
+    repo.commit({CODE: "STEP = 1"})
+    changed = repo.commit({CODE: "SHIFT = 1"})
+    docs = repo.commit({"README.md": "more docs"})
+    repo.commit({CODE: "SHIFT = 1\nSLOWDOWN = 2"})
+    (repo.path / CODE).write_text("unsaved work")
+    assert command(lab, "bisect", repo, good, "main") == 0
+    assert f"The first commit that changes the predictions is:\n  {changed} change\n" in lab.stdout
+    assert not (lab.out / changed[:12]).exists() or not (lab.out / docs[:12]).exists()
+    assert (repo.path / CODE).read_text() == "unsaved work"
+
+    lab.forget()
+    assert command(lab, "bisect", repo, f"{good}..main", "gates.max_slowdown=0.5") == 0
+    assert f"that is slower is:\n  {git(repo.path, 'rev-parse', 'HEAD')}" in lab.stdout
+    assert lab.journal() == []
+
+    git(repo.path, "checkout", "-qf", broken)
+    after = repo.commit({CODE: "SHIFT = 2"})
+    assert command(lab, "bisect", repo, good, after) == 3
+    assert f"Skipped {broken[:12]} (change), which does not build or run" in lab.stdout
+    assert f"cannot be told apart:\n  {broken} change\n  {after} change\n" in lab.stdout
+
+
+def test_bisect_needs_a_bad_commit_after_the_good_one(lab, repo):
+    repo.commit({CODE: "STEP = 1"})
+    for refs, said in {
+        ("main~1", "main"): "passes every gate",
+        ("main", "main~1"): "Give the older one first",
+        ("main", "WORKTREE"): "Commit it",
+    }.items():
+        assert (command(lab, "bisect", repo, *refs), said in lab.output) == (2, True)
+
+
+def test_a_range_is_one_run_with_each_commit_that_changes_the_code(lab, repo):
+    slow = repo.commit({CODE: "SLOWDOWN = 2"})
+    repo.commit({"README.md": "docs"})
+    fast = repo.commit({CODE: "SLOWDOWN = 0.5"})
+    assert command(lab, "compare", repo, "main~3..main") == 0
+    found = {name: each["speedups"]["a"] for name, each in lab.summary()["comparisons"].items()}
+    assert found == pytest.approx({f"c1-{slow[:7]}": 0.5, f"c3-{fast[:7]}": 2})
+
+
+def test_a_change_to_the_docs_may_pass_at_once_but_one_to_a_data_file_runs(lab, repo):
+    repo.branch("docs", {"README.md": "docs"})
+    repo.branch("tuned", {"sdm/blocks.json": "[64]"})
+    assert command(lab, "compare", repo, "main", "docs") == 2
+    assert command(lab, "compare", repo, "main", "docs", "pass_same_code=true") == 0
+    report = (lab.out / "report.md").read_text()
+    assert (report.startswith("## Skipped"), "Passed" in report, lab.journal()) == (True, False, [])
+    assert command(lab, "compare", repo, "main", "tuned", "pass_same_code=true") == 0
+    assert (lab.out / "report.md").read_text().startswith("## Passed")

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import os
 import platform
 import uuid
 from pathlib import Path
@@ -43,7 +44,7 @@ def machine() -> Machine:
 def _commit() -> str | None:
     checkout = _PACKAGE.parent
     if not (checkout / ".git").exists() or (commit := git.commit_of(checkout, "HEAD")) is None:
-        return None
+        return os.environ.get("HARNESS_COMMIT") or None
     changed = git.git(checkout, "status", "--porcelain", "--", "harness", "graphcache", "configs")
     return f"{commit} with uncommitted changes" if changed else commit
 

@@ -69,7 +69,7 @@ def test_auto_stops_at_a_clear_answer_or_at_its_budget():
     ("replicates", "splits", "gap", "said"),
     [
         (1, 1, 1 / 5.26, "too little data, 5.26x in"),
-        (1, 30, 1, "no change larger than 5."),
+        (1, 30, 1, "no change larger than 6."),
         (8, 30, 1, "no change larger than 0."),
         (8, 30, 1.02, "slower, 0.98x"),
     ],

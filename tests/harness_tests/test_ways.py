@@ -131,17 +131,16 @@ def test_a_source_that_does_not_fit_the_way_is_refused_with_the_override(tmp_pat
         start(tmp_path, attention="cudnn")
 
 
-@pytest.mark.parametrize(("columns", "expected"), [(8, []), (257, ["collect"])])
-def test_a_wide_fits_garbage_is_collected_before_the_prediction(columns, expected, monkeypatch):
+def test_the_fits_garbage_is_collected_before_the_prediction(monkeypatch):
     events = []
 
     def fit(*_):
         return lambda rows: events.append("predict") or np.zeros(len(rows))
 
     monkeypatch.setattr(adapter, "gc", SimpleNamespace(collect=lambda: events.append("collect")))
-    names = [*(f"x{i}" for i in range(columns)), TARGET]
+    names = ["x", TARGET]
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(12, len(names))), columns=names)
     task = Task(table, "regression", [(np.arange(8), np.arange(8, 12))])
     predictor = SimpleNamespace(fit=fit, settings=Model())
     Experiment(adapter.Adapter, {"predictor": predictor}, 1, 0).run(task, 0)
-    assert events == [*expected, "predict"]
+    assert events == ["collect", "predict"]

@@ -9,9 +9,6 @@ from autogluon.core.models import AbstractModel
 
 from harness.models.sdm.predictor import Predictor
 
-# Each column brings Python objects. Up to here, a prediction rarely meets a full collection.
-_MAX_UNCOLLECTED_COLUMNS = 256
-
 
 class Adapter(AbstractModel):
     ag_key = "SDM"
@@ -20,13 +17,11 @@ class Adapter(AbstractModel):
     def _fit(self, X: pd.DataFrame, y: pd.Series, **_: Any) -> None:
         predictor: Predictor = self.params["predictor"]
         classes = None if self.problem_type == "regression" else self.num_classes
-        self._columns = X.shape[1]
         self._predict_rows = predictor.fit(X, y, classes, predictor.settings.inference)
 
     def prepare_for_inference(self) -> None:
         """Untimed. Otherwise chance gives one variant's prediction a collection due to the fit."""
-        if self._columns > _MAX_UNCOLLECTED_COLUMNS:
-            gc.collect()
+        gc.collect()
 
     def _predict_proba(self, X: pd.DataFrame, **_: Any) -> np.ndarray:
         return self._convert_proba_to_unified_form(self._predict_rows(X))

@@ -40,3 +40,4 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+        torch.cuda.init()  # Before a fixture hides the device from child processes.

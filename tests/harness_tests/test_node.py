@@ -5,7 +5,7 @@ import os
 import pytest
 
 from harness.compose import compose
-from harness.running import cores, slurm
+from harness.running import cores
 from harness.running.devices import choose_devices
 
 
@@ -58,6 +58,8 @@ def test_a_failing_nvidia_smi_is_an_error_in_its_own_words(lab):
 def test_slurm_is_asked_for_its_gpu_in_one_way_and_never_retries_a_timeout(
     monkeypatch, overrides, asked
 ):
+    from harness.running import slurm  # A node that runs the GPU tests may lack submitit.
+
     monkeypatch.setattr("shutil.which", lambda name: name)
     executor = slurm._executor(slurm.DatasetJob(None, [], compose(overrides), "launch"))
     script = executor._make_submission_file_text("true", "uid").splitlines()

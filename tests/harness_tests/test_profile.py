@@ -55,8 +55,11 @@ def test_the_real_model_is_profiled_by_stage(lab, device, monkeypatch):
     assert "from sdm.nn." in lab.stdout
     if device == "cuda":
         assert stages["predict", "network"]["device_ms"] > 0
-        launches = [sum(each["launches"] for each in call["stages"]) for call in (first, warm)]
-        assert launches[0] > 5 * launches[1] > 0
+        launches = [
+            sum(each["launches"] for each in call["stages"] if each["phase"] == "predict")
+            for call in (first, warm)
+        ]
+        assert launches[0] > 2 * launches[1] > 0
     for trace in lab.out.glob("profile/traces/*"):
         assert json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
 

@@ -42,9 +42,11 @@ def machine() -> Machine:
 
 
 def _commit() -> str | None:
+    if given := os.environ.get("HARNESS_COMMIT"):  # For a copy that left its history behind.
+        return given
     checkout = _PACKAGE.parent
     if not (checkout / ".git").exists() or (commit := git.commit_of(checkout, "HEAD")) is None:
-        return os.environ.get("HARNESS_COMMIT") or None
+        return None
     changed = git.git(checkout, "status", "--porcelain", "--", "harness", "graphcache", "configs")
     return f"{commit} with uncommitted changes" if changed else commit
 

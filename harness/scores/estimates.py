@@ -32,7 +32,7 @@ def of_sample(values: Sequence[float] | np.ndarray) -> Estimate:
     return Estimate(float(np.mean(values)), spread / count, count - 1)
 
 
-def pooled(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[float, float]:
+def _pooled(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[float, float]:
     """A sum of variances, and its degrees of freedom by Welch and Satterthwaite."""
     total = sum(variances)
     doubt = sum(v**2 / freedom for v, freedom in zip(variances, freedoms, strict=True))
@@ -51,4 +51,4 @@ def weighted(value: float, estimates: Sequence[Estimate], weights: np.ndarray) -
         spread = between.variance * len(estimates)
         return Estimate(value, spread * float(weights @ weights), between.freedom)
     variances = [float(w**2 * e.variance) for w, e in zip(weights, estimates, strict=True)]
-    return Estimate(value, *pooled(variances, [estimate.freedom for estimate in estimates]))
+    return Estimate(value, *_pooled(variances, [estimate.freedom for estimate in estimates]))

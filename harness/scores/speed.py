@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from harness.scores.estimates import ALPHA, Estimate, pooled, weighted
+from harness.scores.estimates import ALPHA, Estimate, weighted
 from harness.store.records import GraphEvent
 
 _ONE_OF_A_KIND = {GraphEvent.CAPTURE, GraphEvent.GUARD_FAILED}
-# A split with none like it is taken to be this much noisier than the noisiest group.
+# A split with none like it is taken to be this much noisier than the others.
 _LONE_SPLIT_NOISE = 2
 # Past this, "no change larger than" would say nothing.
 _WIDEST_BOUND = 0.2
@@ -73,16 +73,13 @@ def speedup(
     alike = defaultdict(list)
     for position, pair in enumerate(events):
         alike[position if _ONE_OF_A_KIND.intersection(pair) else pair].append(position)
-    groups = sorted((g for g in alike.values() if len(g) > 1), key=lambda g: -ratios[g].var(ddof=1))
-    if not groups:
+    # One scatter for all groups: two first calls alone would leave a single degree of freedom.
+    freedom = len(ratios) - len(alike)
+    if not freedom:
         return Estimate(value, 0.0, 0)
-    parts = []
-    for group in groups:
-        scatter = (ratios[group] - ratios[group].mean()) ** 2 * len(group) / (len(group) - 1)
-        parts.append(float(weights[group] @ scatter))
-    lone_weight = sum(weights[group[0]] for group in alike.values() if len(group) == 1)
-    parts[0] += float(lone_weight * _LONE_SPLIT_NOISE**2 * ratios[groups[0]].var(ddof=1))
-    return Estimate(value, *pooled(parts, [len(group) - 1 for group in groups]))
+    scatter = sum(len(group) * ratios[group].var() for group in alike.values()) / freedom
+    weights[[group[0] for group in alike.values() if len(group) == 1]] *= _LONE_SPLIT_NOISE**2
+    return Estimate(value, float(scatter * weights.sum()), freedom)
 
 
 def summed(estimates: Sequence[Estimate], baseline_s: Sequence[float]) -> Estimate:

@@ -78,6 +78,14 @@ def test_a_capture_is_no_noise_and_the_interval_still_holds():
     assert np.mean([d.low < before.sum() / after.sum() < d.high for d in described]) > 0.95
 
 
+def test_two_slow_first_calls_do_not_hide_a_plain_gain():
+    random = np.random.default_rng(0)
+    before, after = np.array([460] + [70] * 29), np.array([450, 72, 115] + [40] * 27)
+    events = eager(2) + [("eager", "capture")] + [("eager", "replay")] * 27
+    estimate = speed.speedup(*(t * random.lognormal(0, 0.03, 30) for t in (before, after)), events)
+    assert (estimate.freedom, speed.judge(estimate, 0.05, 1e-4).verdict) == (27, "faster")
+
+
 @pytest.mark.parametrize(
     ("gap", "verdict"),
     [

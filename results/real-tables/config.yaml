@@ -26,26 +26,44 @@ variants:
     repo: null
     ref: null
     tree: null
+    model: {}
+    env: {}
+    threads: null
   graph:
     graph: network
     release: null
     repo: null
     ref: null
     tree: null
+    model: {}
+    env: {}
+    threads: null
   graph_full:
     graph: full
     release: null
     repo: null
     ref: null
     tree: null
+    model: {}
+    env: {}
+    threads: null
 allow_same_code: false
+pass_same_code: false
+replicates: 1
 model:
+  name: kumo
   size: small
   num_estimators: 8
   estimator_batch_size: null
   weights: seeded
+  revision: null
   seed: 0
-  engine: harness.engines.kumo.KumoEngine
+  inference: fitted_recipe
+  precision: null
+  attention: auto
+  engine: harness.models.kumo.engine.KumoEngine
+check_ways: false
+threads: null
 gpus: null
 cpu_workers: 1
 launcher: local
@@ -60,13 +78,19 @@ slurm:
 references: false
 gates:
   tolerance: 0.0
+  relative_tolerance: 0.0
+  max_error_increase: null
   max_slowdown: null
-  noise_margin: 0.02
+  max_fit_slowdown: null
+  max_memory_increase: null
+  noise_margin: 0.05
+  resolution: 0.02
 limits:
   split_s: 1800.0
   start_s: 900.0
+  replicates_s: 600.0
   download_stall_s: 20.0
-  download_attempts: 2
+  download_attempts: 3
 out: results/real-tables
 cache_dir: null
 dry_run: false

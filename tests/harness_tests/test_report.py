@@ -11,6 +11,9 @@ from tests.conftest import ROOT
 
 from .made_up_run import made_up_run
 
+HERE = ROOT / "tests" / "harness_tests"
+FORMAT_1 = HERE / "format-1"
+"""Two tables of a run on an H100, with the splits.csv and summary.json of that format's release."""
 HOSTILE = [
     "<script>alert(1)</script>",
     "=cmd|' /C calc'!A0",
@@ -82,15 +85,28 @@ def test_elo_is_added_once_its_pool_is_there(lab):
     assert summary["pool"]["methods"]["Random forest"]["elo"] == 1000
 
 
-@pytest.mark.parametrize(("run", "rows"), [("real-tables", 3 * 294), ("tabarena-shapes", 2 * 816)])
-def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, run, rows):
-    committed = ROOT / "results" / run
+@pytest.mark.parametrize(
+    ("committed", "rows", "way"),
+    [
+        (ROOT / "results" / "real-tables", 3 * 294, "fitted_recipe"),
+        (ROOT / "results" / "tabarena-shapes", 2 * 816, "stateless"),
+        (FORMAT_1, 3 * 18, "stateless"),
+    ],
+)
+def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, committed, rows, way):
     shutil.copytree(committed, lab.out)
     assert lab.harness("report", lab.out) == 0
     assert len(RunFolder(lab.out).load().splits()) == rows
     assert (lab.out / "splits.csv").read_text() == (committed / "splits.csv").read_text()
-    assert "Timed as stateless: fit time is only the upload" in lab.stdout
+    assert f"Timed as {way}: " in lab.stdout
+    assert set(lab.summary()) >= set(lab.summary(committed))
     for name, comparison in lab.summary(committed)["comparisons"].items():
         rebuilt = lab.summary()["comparisons"][name]
         assert rebuilt["identical"] == comparison["identical"]
         assert rebuilt["speedups"] == pytest.approx(comparison["speedups"])
+
+
+def test_one_whole_report(lab):
+    shutil.copytree(FORMAT_1, lab.out, ignore=shutil.ignore_patterns("references"))
+    assert lab.harness("report", lab.out) == 0
+    assert (lab.out / "report.md").read_text() == (HERE / "expected_report.md").read_text()

@@ -167,8 +167,11 @@ def check_sample(make, first, second, device, guarded, condition, mode):
     stats, bypassed = cache.stats(), list(cache.bypassed)
     cache.clear()
     if found != expected:
-        if any(run(False)[0] != expected for _ in range(8)):
-            return "eager varies", ""
+        # The CPU's `lstsq` reads uninitialised memory, so the heap is stirred between tries.
+        for size in range(1, 200):
+            torch.ones(size, dtype=torch.int32)
+            if run(False)[0] != expected:
+                return "eager varies", ""
         return "wrong", ""
     if any(layout.replays for layout in stats):
         return "replayed in parts" if stats[-1].steps_apart else "replayed", ""

@@ -25,6 +25,7 @@ from graphcache.tracing.intercept import intercepted, register
 _MAX_GROUPS = 256
 _RUNTIME_STATE = (
     "_dispatcher",
+    "_weights",
     "_lock",
     "_calls_left",
     "_group",
@@ -58,6 +59,7 @@ class GraphCache:
     """
 
     _group: Hashable
+    _weights: Weights | None
     _verify, _warn = 0, True  # For a cache that was pickled without them.
 
     def __init__(
@@ -168,12 +170,14 @@ class GraphCache:
         with self._lock:
             if self._dispatcher is not None:
                 self._dispatcher.entries.release_graphs("cleared")
+            if self._weights is not None:  # Kept, since walking the modules takes a call's time.
+                self._weights.refresh()
             self._forget()
 
     def remove(self) -> None:
         """Clears the cache and takes it off: later calls go straight to the target."""
         self.clear()
-        self._removed = True
+        self._removed, self._weights = True, None
         if self._module is not None and vars(self._module).get("forward") is self:
             del self._module.forward
             if self._function is not None:
@@ -188,6 +192,7 @@ class GraphCache:
 
     def _start_empty(self) -> None:
         self._lock = threading.Lock()
+        self._weights = None
         self._forget()
 
     def _forget(self) -> None:
@@ -232,8 +237,8 @@ class GraphCache:
             options = Options(
                 self._policy, self._backend, self._guarded, self._max_memory_share, self._verify
             )
-            weights = Weights(self._modules, self._module)
-            self._dispatcher = Dispatcher(self.__wrapped__, weights, options)
+            self._weights = self._weights or Weights(self._modules, self._module)
+            self._dispatcher = Dispatcher(self.__wrapped__, self._weights, options)
         self._dispatcher.check_hooks(recheck=self._calls % _SAMPLED_CALLS == 0)
         self._fruitless += 1
         resting = self._fruitless > _PATIENCE and self._fruitless % _SAMPLED_CALLS > 0

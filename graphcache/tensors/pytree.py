@@ -149,7 +149,8 @@ class Flattened:
         layout = Layout.of(plain)
         if bare and self._is_literal(layout):
             self._note(value)
-            return ("literal", layout, self._take_apart(plain.item() if plain.numel() else None))
+            number = self._take_apart(plain.item() if plain.numel() else None)
+            return ("literal", layout._replace(lead=0), number)  # As it will be rebuilt.
         self._seen[id(value)] = node = ("tensor", len(self.tensors))
         self.tensors.append(plain)
         self.originals.append(value)

@@ -2,12 +2,14 @@
 
 import ast
 import copy
+import gc
 import graphlib
 import inspect
 import pickle
 import random
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -238,3 +240,17 @@ def test_no_module_imports_itself_in_a_circle():
         module = ".".join(path.relative_to(root.parent).with_suffix("").parts)
         imports[module] = named | {node.module for node in nodes}
     assert "graphcache.cache" in list(graphlib.TopologicalSorter(imports).static_order())
+
+
+def test_clear_lets_go_of_replaced_weights_and_the_next_graph_has_the_new_ones(device):
+    module, x = network(device), torch.ones(2, 64, device=device)
+    cache = cached(module, device, guarded=True)
+    captured(cache, x)
+    replaced = weakref.ref(module[0].weight)
+    module[0].weight = torch.nn.Parameter(2 * module[0].weight)
+    cache.clear()
+    gc.collect()
+    assert replaced() is None
+    module[2].weight = torch.nn.Parameter(2 * module[2].weight)
+    assert captured(cache, x).replays == 1
+    assert_same_bits(module(x), cache.__wrapped__(x))

@@ -129,3 +129,14 @@ def test_a_read_only_state_that_the_call_changes_is_declined(device):
 
     cache, state = guarded(function, device), ReadOnly(Registered(torch.zeros(1, device=device)))
     assert [cache(state).item() for _ in range(5)] == [1, 2, 3, 4, 5]
+
+
+def test_a_replayed_state_keeps_its_key_once_it_is_read(device):
+    fit = guarded(lambda x: ReadOnly({"scale": 2 * x, "none": (x + 1)[3:3]}), device)
+    predict = guarded(lambda state, x: state.value["scale"] * x, device)
+    captured(fit, torch.full((8,), 9, device=device))
+    for value in range(5):
+        state = fit(x := torch.full((8,), value, device=device))
+        assert_same_bits(state.value["scale"], 2 * x)
+        assert_same_bits(predict(state, x), 2 * x * x)
+    assert predict.stats()[-1].replays == 3

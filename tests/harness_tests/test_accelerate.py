@@ -11,6 +11,7 @@ import pytest
 import sdm
 import torch
 
+from graphcache.tensors import rebuild
 from harness import accelerate
 from harness.assets.weights import Weights
 from harness.upstream.sdm import build
@@ -123,3 +124,17 @@ assert model.predict(torch.randn(3, 2)).shape == (3, 999) and handle.stats() == 
 assert not {"tabarena", "hydra", "omegaconf", "autogluon"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", code], check=True)
+
+
+def test_a_prediction_with_no_graph_is_not_billed_for_the_replayed_fit(monkeypatch):
+    _, _, handle = pair("KumoTabular", "regression", "cpu")
+    built, real = [], rebuild.rebuild
+    monkeypatch.setattr(rebuild, "rebuild", lambda *args: built.append(1) or real(*args))
+    with torch.inference_mode():
+        for seed in range(3):
+            generator = torch.Generator().manual_seed(0)
+            x, y = torch.randn(2, 20, 1, generator=torch.Generator().manual_seed(seed))
+            fitted = handle.fit_recipe(x, y, 4, generator)
+    assert handle.stats()["recipe fit"][0].replays == 1
+    built.clear()
+    assert (len(fitted.value.contexts), built) == (4, [])

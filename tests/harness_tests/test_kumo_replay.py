@@ -166,7 +166,8 @@ def test_regression_and_changed_weights(bench):
     for models in (bench.plain, bench.wrapped):
         models["regression"].half().float()
     bench.check(table(0), "regression")
-    assert bench.stats()[0].state == "dropped"
+    handle = bench.full.accelerated["regression"]
+    assert (handle.stats().get("predict") or bench.stats())[0].state == "dropped"
 
 
 def test_seeded_weights_give_predictions_that_depend_on_the_input(bench):

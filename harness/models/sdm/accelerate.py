@@ -50,15 +50,14 @@ class Accelerated:
         self._model, self._memory_share = model, max_memory_share
         self._device_type = backend.device_type if backend else "cuda"
         self._fit: _Fit | None = None
+        parts = list(model.children())
         self._whole = {
-            name: GraphCache(
-                function, guarded=True, modules=list(model.children()), warn=warn, **options
-            )
-            for name, function in (
-                (CALL, self._eager_call),
-                (RECIPE_FIT, self._eager_fit_recipe),
-                (PREDICT, self._eager_predict_fitted),
-                (CACHED_PREDICT, self._eager_predict_cached),
+            name: GraphCache(function, guarded=True, modules=modules, warn=warn, **options)
+            for name, function, modules in (
+                (CALL, self._eager_call, parts),
+                (RECIPE_FIT, self._eager_fit_recipe, []),
+                (PREDICT, self._eager_predict_fitted, parts),
+                (CACHED_PREDICT, self._eager_predict_cached, parts),
             )
         }
         self._searches = [
@@ -95,7 +94,10 @@ class Accelerated:
     def fit_recipe(self, context: Any, target: Any, num_estimators: int, generator: Any) -> Any:
         """The first half of the model's call, as NVIDIA's benchmark adapter splits it."""
         fit = self._whole[RECIPE_FIT] if self._serves(context) else self._eager_fit_recipe
-        return fit(context, target, num_estimators, generator)
+        fitted = fit(context, target, num_estimators, generator)
+        if not self._whole[PREDICT].held_bytes:
+            _ = fitted.value  # Putting a replayed fit together is no work of an eager prediction.
+        return fitted
 
     def predict_fitted(self, fitted: Any, query: Any, **options: Any) -> Any:
         if not self._serves(query):

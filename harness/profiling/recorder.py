@@ -47,7 +47,8 @@ def _labelled(labels: Labels) -> Iterator[None]:
     networks = set(map(id, labels.networks))
 
     def call_module(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-        kind = type(module)
+        # The class that holds the code, which a subclass's name would hide.
+        kind = next(each for each in type(module).__mro__ if "forward" in vars(each))
         named = _marked(call, f"{MODULE}{kind.__module__}.{kind.__qualname__}")
         staged = _marked(named, f"{STAGE}network") if id(module) in networks else named
         return staged(module, *args, **kwargs)

@@ -7,6 +7,7 @@ import pytest
 from harness.compose import compose
 from harness.running import cores
 from harness.running.devices import choose_devices
+from harness.running.provenance import new_launch
 
 
 @pytest.fixture
@@ -65,3 +66,8 @@ def test_slurm_is_asked_for_its_gpu_in_one_way_and_never_retries_a_timeout(
     script = executor._make_submission_file_text("true", "uid").splitlines()
     assert [line for line in script if line.startswith("#SBATCH --g")] == [f"#SBATCH {asked}"]
     assert executor.max_num_timeout == 0
+
+
+def test_a_copy_without_its_history_is_told_its_commit(monkeypatch):
+    monkeypatch.setenv("HARNESS_COMMIT", "abc123")
+    assert new_launch().harness_commit == "abc123"

@@ -52,7 +52,7 @@ def test_the_real_model_is_profiled_by_stage(lab, device, monkeypatch):
         assert stages["predict", stage]["host_ms"] > 0
     assert ("fit", "recipe") in stages
     assert ("fit", "network") not in stages
-    assert "from sdm.nn." in lab.stdout
+    assert "sdm.nn.attention.TransformerBlock" in {each["module"] for each in first["on_host"]}
     if device == "cuda":
         assert stages["predict", "network"]["device_ms"] > 0
         launches = [

@@ -96,6 +96,9 @@ class Flattened:
             if _ATOMS.issuperset(kinds) or all(map(_is_atom, set(kinds))):  # Such as names.
                 return ("plain", kinds, value)
             return ("tuple", kind, tuple(map(self._take_apart, value)))
+        if kind is frozenset and self._opaque and all(_is_atom(type(each)) for each in value):
+            # Handed on as it is, since a rebuilt one may iterate in another order.
+            return ("plain", self._take_apart(tuple(value)), value)
         if kind is float:
             return ("float", value.hex())  # Tells -0.0 from 0.0, and lets NaN equal itself.
         # One tensor passed twice stays one: attention takes another path if `query is key`.

@@ -132,7 +132,8 @@ def test_a_read_only_state_that_the_call_changes_is_declined(device):
 
 
 def test_a_replayed_state_keeps_its_key_once_it_is_read(device):
-    fit = guarded(lambda x: ReadOnly({"scale": 2 * x, "none": (x + 1)[3:3]}), device)
+    kinds = frozenset([7, 15])  # They collide, so each copy iterates in the other order.
+    fit = guarded(lambda x: ReadOnly({"scale": 2 * x, "none": (x + 1)[3:3], "of": kinds}), device)
     predict = guarded(lambda state, x: state.value["scale"] * x, device)
     captured(fit, torch.full((8,), 9, device=device))
     for value in range(5):

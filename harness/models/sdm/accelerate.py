@@ -95,9 +95,12 @@ class Accelerated:
         """The first half of the model's call, as NVIDIA's benchmark adapter splits it."""
         fit = self._whole[RECIPE_FIT] if self._serves(context) else self._eager_fit_recipe
         fitted = fit(context, target, num_estimators, generator)
-        if not self._whole[PREDICT].held_bytes:
-            _ = fitted.value  # Putting a replayed fit together is no work of an eager prediction.
-        return fitted
+        if self._whole[PREDICT].held_bytes or not fitted.is_keyed:
+            return fitted
+        # Putting a replayed fit together is no work of an eager prediction. As a deferred state,
+        # it is also not taken apart again before a recording.
+        whole = fitted.value
+        return ReadOnly.deferred(lambda: whole, fitted.parts)
 
     def predict_fitted(self, fitted: Any, query: Any, **options: Any) -> Any:
         if not self._serves(query):

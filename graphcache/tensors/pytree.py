@@ -96,7 +96,7 @@ class Flattened:
             if _ATOMS.issuperset(kinds) or all(map(_is_atom, set(kinds))):  # Such as names.
                 return ("plain", kinds, value)
             return ("tuple", kind, tuple(map(self._take_apart, value)))
-        if kind is frozenset and self._opaque and all(_is_atom(type(each)) for each in value):
+        if kind is frozenset and self._opaque and all(map(_is_atom, map(type, value))):
             # Handed on as it is, since a rebuilt one may iterate in another order.
             return ("plain", self._take_apart(tuple(value)), value)
         if kind is float:

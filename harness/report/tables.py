@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from harness.config import GraphMode
 from harness.report.wording import (
     change,
+    error_verdict,
     has_seeded_weights,
     interval,
     mebibytes,
@@ -154,7 +155,7 @@ def errors(summary: Summary) -> Table:
             f"{each.baseline_error:.5g}",
             f"{each.error:.5g}",
             change(each),
-            "too little data" if each.low is None else each.verdict,
+            error_verdict(each),
         ]
         for name, comparison in summary.comparisons.items()
         if comparison.accuracy

@@ -8,7 +8,7 @@ from typing import Any
 from harness.config import AUTO, Inference
 from harness.plurals import counted
 from harness.scores import gates
-from harness.scores.accuracy import Change
+from harness.scores.accuracy import Change, ErrorChange
 from harness.scores.comparison import Comparison
 from harness.scores.speed import Speedup, Verdict
 from harness.scores.summary import Summary
@@ -161,7 +161,7 @@ def _accuracy(comparison: Comparison) -> str:
         return ""
     if found.mean.verdict is None:
         return " Seeded weights give no accuracy verdict."
-    word = "too little data" if found.mean.low is None else found.mean.verdict
+    word = error_verdict(found.mean)
     elo = f", Elo {change(found.elo, '+.1f')}" if found.elo else ""
     return (
         f" Accuracy: {word}, error {change(found.mean)} in the mean{elo}. Lower error on "
@@ -175,6 +175,10 @@ def verdict(figures: Speedup) -> str:
     if figures.within is None:
         return "too little data"
     return f"no change larger than {math.ceil(1000 * figures.within) / 1000:.1%}"
+
+
+def error_verdict(figures: ErrorChange) -> str:
+    return "too little data" if figures.low is None else str(figures.verdict)
 
 
 def change(figures: Change, style: str = "+.2%") -> str:

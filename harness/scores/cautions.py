@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.store.compatibility import field_differences, loaded_weights
-from harness.store.records import DatasetResult
 from harness.store.run import Run
 
 
@@ -20,7 +19,7 @@ class Hardware:
 
 def hardware(run: Run) -> list[Hardware]:
     found = []
-    for result in _all_results(run):
+    for result in run.all_results:
         for worker in result.workers.values():
             machine = worker.machine or result.machine
             found.append(Hardware(worker.device, machine.cpu, machine.driver, worker.torch))
@@ -28,7 +27,7 @@ def hardware(run: Run) -> list[Hardware]:
 
 
 def warnings(run: Run) -> list[str]:
-    found = [*run.warnings, *(w for result in _all_results(run) for w in result.warnings)]
+    found = [*run.warnings, *(w for result in run.all_results for w in result.warnings)]
     if len(kinds := hardware(run)) > 1:
         named = "; ".join(", ".join(filter(None, dataclasses.astuple(kind))) for kind in kinds)
         found.append(f"Hardware differs between results, so times may not compare: {named}.")
@@ -48,10 +47,6 @@ def warnings(run: Run) -> list[str]:
         if not any(field_differences("", variants[a], variants[b])):
             found.append(f"{a} and {b} run the same code, so any gap between them is noise.")
     return list(dict.fromkeys(found))
-
-
-def _all_results(run: Run) -> list[DatasetResult]:
-    return [result for replicate in run.replicates for result in replicate.results.values()]
 
 
 def _unequal_conditions(run: Run, name: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ import pandas as pd
 from bencheval.elo_utils import EloHelper
 from bencheval.evaluator import BenchmarkEvaluator
 
+IN_POOL = "the variant"
 _SPLIT = ["dataset", "repeat", "fold"]
 _BOOTSTRAP_ROUNDS = 200
 
@@ -32,7 +33,7 @@ def pool_on(pool: pd.DataFrame, splits: pd.DataFrame) -> pd.DataFrame:
 
 def leaderboard_with(own: pd.DataFrame, pool: pd.DataFrame, anchor: str, name: str) -> pd.DataFrame:
     """One variant alone in the pool: beside its twin, a rounding error would part their Elo."""
-    return leaderboard(pd.concat([pool, own.assign(method=name)], ignore_index=True), anchor)
+    return leaderboard(_joined(own, pool, name), anchor)
 
 
 def difference_interval(
@@ -41,18 +42,22 @@ def difference_interval(
     """95%, from a bootstrap that draws the same datasets for both. One dataset gives none."""
     if baseline["dataset"].nunique() < 2:
         return None
-    helper, name = EloHelper(task_col="dataset", split_col="split"), "the variant"
+    helper = EloHelper(task_col="dataset", split_col="split")
     before, after = (
         helper.compute_elo_ratings_from_ranks(
-            _numbered(pd.concat([pool, own.assign(method=name)], ignore_index=True)),
+            _numbered(_joined(own, pool, IN_POOL)),
             calibration_framework=anchor,
             BOOTSTRAP_ROUNDS=_BOOTSTRAP_ROUNDS,
             show_process=False,
-        )[name]
+        )[IN_POOL]
         for own in (baseline, candidate)
     )
     low, high = (after - before).quantile([0.025, 0.975])
     return low, high
+
+
+def _joined(own: pd.DataFrame, pool: pd.DataFrame, name: str) -> pd.DataFrame:
+    return pd.concat([pool, own.assign(method=name)], ignore_index=True)
 
 
 def _numbered(results: pd.DataFrame) -> pd.DataFrame:

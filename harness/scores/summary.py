@@ -23,7 +23,6 @@ from harness.store.records import (
 from harness.store.run import Run
 from harness.store.schema import optional
 
-_IN_POOL = "the variant"
 _POOL_NAMES = {
     PoolKind.OFFICIAL: "TabArena's official results",
     PoolKind.REFERENCES: "quick reference models",
@@ -189,8 +188,8 @@ def _add_elo(
     boards: dict[tuple[float, ...], pd.DataFrame] = {}
     for name, figures in variants.items():
         if (errors := tuple(own[name]["metric_error"])) not in boards:
-            boards[errors] = elo.leaderboard_with(own[name], rivals, pool.anchor, _IN_POOL)
-        row = boards[errors].loc[_IN_POOL]
+            boards[errors] = elo.leaderboard_with(own[name], rivals, pool.anchor, elo.IN_POOL)
+        row = boards[errors].loc[elo.IN_POOL]
         figures.elo = float(row["elo"])
         figures.elo_interval = [float(row["elo"] - row["elo-"]), float(row["elo"] + row["elo+"])]
         if name != baseline and (accuracy := comparisons[name].accuracy):
@@ -204,7 +203,7 @@ def _add_elo(
 
 
 def _time_spent(run: Run, splits: pd.DataFrame) -> TimeSpent | None:
-    results = [result for each in run.replicates for result in each.results.values()]
+    results = run.all_results
     if not any(result.wall_s for result in results):
         return None
     startup = sum(result.startup_s for result in results)

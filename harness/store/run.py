@@ -43,6 +43,11 @@ class Run:
         return [self, *self.further]
 
     @property
+    def all_results(self) -> list[DatasetResult]:
+        """Of every replicate."""
+        return [result for each in self.replicates for result in each.results.values()]
+
+    @property
     def finished(self) -> list[Dataset]:
         return [dataset for dataset in self.experiment.datasets if dataset.name in self.results]
 

@@ -36,7 +36,15 @@ class Source:
 
     def has_files_of(self, other: "Source") -> bool:
         """Data files count too, such as a table of kernel settings."""
-        return _content_sha256(self.package) == _content_sha256(other.package)
+        return self._content_sha256 == other._content_sha256
+
+    @functools.cached_property
+    def _content_sha256(self) -> str:
+        """Without the version file, which a build writes anew for each commit."""
+        skipped, package = {"__pycache__", "_version.py"}, self.package
+        files = (path for path in package.rglob("*") if path.is_file())
+        kept = [path for path in files if skipped.isdisjoint(path.relative_to(package).parts)]
+        return disk.files_sha256(package, kept)
 
     def identity(self) -> SourceRecord:
         return SourceRecord(self.label, self.commit, self.code_sha256)
@@ -68,14 +76,6 @@ def installed_version(distribution: str) -> str | None:
 def without_credentials(repo: str) -> str:
     host = urlsplit(repo).netloc
     return repo.replace(host, host.rpartition("@")[2], 1) if repo.startswith("http") else repo
-
-
-def _content_sha256(package: Path) -> str:
-    """Without the version file, which a build writes anew for each commit."""
-    skipped = {"__pycache__", "_version.py"}
-    files = (path for path in package.rglob("*") if path.is_file())
-    kept = [path for path in files if skipped.isdisjoint(path.relative_to(package).parts)]
-    return disk.files_sha256(package, kept)
 
 
 def _release(release: str, cache: Path, build: bool) -> Source | None:

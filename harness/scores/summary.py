@@ -1,6 +1,5 @@
 """summary.json: every figure and verdict that a report shows."""
 
-import dataclasses
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -123,7 +122,7 @@ def summarise(run: Run) -> Summary:
         for name, differences in identity.differences(run).items():
             comparisons[name] = comparison = compare(run, name, differences)
             comparison.gate_failures = gates.failures(comparison, experiment.gates)
-        _add_elo(variants, comparisons, pool, run)
+        _add_elo(variants, comparisons, pool, run, splits)
     replicates = Replicates(experiment.replicates, len(run.replicates), timing.replicates_due(run))
     complete = not run.missing and replicates.finished >= replicates.due
     broken = any(comparison.gate_failures for comparison in comparisons.values())
@@ -176,10 +175,16 @@ def _add_costs(figures: VariantFigures, run: Run, own: pd.DataFrame, name: str) 
 
 
 def _add_elo(
-    variants: dict[str, VariantFigures], comparisons: dict[str, Comparison], pool: Pool, run: Run
+    variants: dict[str, VariantFigures],
+    comparisons: dict[str, Comparison],
+    pool: Pool,
+    run: Run,
+    splits: pd.DataFrame,
 ) -> None:
     """From the first replicate: the others repeat its predictions."""
-    splits, baseline = dataclasses.replace(run, further=[]).splits(), run.experiment.baseline
+    baseline = run.experiment.baseline
+    if run.further:
+        splits = splits[splits["replicate"] == 0]
     rivals = None if run.pool is None else elo.pool_on(run.pool, splits)
     if rivals is None or pool.anchor not in set(rivals["method"]):
         return

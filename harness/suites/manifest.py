@@ -76,7 +76,8 @@ def _load(
     values = frame.pop(find_column(frame.columns, target))
     folds = folds_from_test_rows(read_table(splits, suite), len(frame)) if splits else None
     texts = (name for name in frame if pd.api.types.infer_dtype(frame[name]) == "string")
-    labels = {name for name in texts if _holds_labels(frame[name], searched=not is_parquet(path))}
+    searched = not is_parquet(path)
+    labels = {name for name in texts if _holds_labels(frame[name], searched)}
     return Table(frame, values, problem_type, folds, labels)
 
 

@@ -29,6 +29,7 @@ _RUNTIME_STATE = (
     "_lock",
     "_calls_left",
     "_group",
+    "_repeats",
     "_calls_seen",
     "_calls",
     "_fruitless",
@@ -135,6 +136,13 @@ class GraphCache:
             del self._calls_seen[next(iter(self._calls_seen))]
         self._calls_left, self._group = calls, group
 
+    def expect_repeats(self) -> None:
+        """Says that the next call's layout is one that the announced calls will show again.
+
+        `Payback` then records a guarded call at once, without first timing an eager one.
+        """
+        self._repeats = True
+
     def pass_through(self, reason: str, /, *args: Any, **kwargs: Any) -> Any:
         """Makes a call that is known not to repeat, without the cost of its key.
 
@@ -198,7 +206,7 @@ class GraphCache:
     def _forget(self) -> None:
         self._dispatcher: Dispatcher | None = None
         self._calls = self._fruitless = self._calls_left = 0
-        self._group = None
+        self._group, self._repeats = None, False
         self._calls_seen: Counter[Hashable] = Counter()
         self.bypassed: Counter[str] = Counter()
         """How many calls passed straight through, by reason."""
@@ -274,9 +282,10 @@ class GraphCache:
         )
 
     def _scope(self, outer: Scope | None) -> Scope:
+        repeats, self._repeats = self._repeats, False
         if not self._calls_left:
             return Scope(outer.calls_left, outer.calls_seen, outer.hold) if outer else Scope()
         self._calls_left -= 1
         self._calls_seen[self._group] += 1
         seen = self._calls_seen[self._group] - 1
-        return Scope(self._calls_left, seen, outer.hold if outer else None)
+        return Scope(self._calls_left, seen, outer.hold if outer else None, repeats=repeats)

@@ -24,6 +24,8 @@ class Scope:
     pieces: list[Stopwatch] = field(default_factory=list)
     captured: bool = False
     """Whether this call, or one nested in it, paid for a capture."""
+    repeats: bool = False
+    """Of this call alone: nested caches do not inherit it."""
 
 
 class Recording(Protocol):

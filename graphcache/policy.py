@@ -94,6 +94,11 @@ class Payback(Trial):
 
     def consider(self, layout: LayoutStats, ledger: CacheStats, outlook: Forecast) -> Decision:
         timing = layout.fastest
+        if timing is None and layout.guarded and outlook.repeats and not outlook.hold:
+            # Cost and saving are both shares of the eager time, which so need not be known.
+            cost, saving = _ratios(ledger)
+            if (outlook.calls_left or 0) * saving > self.margin * cost:
+                return Decision(State.TRIAL, "announced to repeat")
         settled = len(layout.eager_ms) >= TIMED_CALLS
         # A first call pays for kernel selection, which falls mostly in its nested caches.
         one_will_do = layout.guarded and outlook.calls_left is not None
@@ -118,14 +123,13 @@ class Payback(Trial):
     def _weigh(
         self, layout: LayoutStats, timing: Timing, ledger: CacheStats, outlook: Forecast
     ) -> Decision:
-        cost = timing.own_ms * _measured_or(ledger.cost_ratio, _FIRST_COST_RATIO)
+        cost, each = (timing.own_ms * ratio for ratio in _ratios(ledger))
         if outlook.calls_left is None:
             if ledger.lost_ms + cost > self.max_loss * ledger.eager_ms:
                 return Decision(State.WATCHING, f"cannot afford {cost:.0f} ms yet without a hint")
             return Decision(State.TRIAL, "repeats")
         share = layout.hinted_calls / outlook.calls_seen if outlook.calls_seen else 1.0
-        replays = outlook.calls_left * share
-        saving = replays * timing.own_ms * _measured_or(ledger.saving_ratio, _FIRST_SAVING_RATIO)
+        saving = outlook.calls_left * share * each
         if saving <= self.margin * cost:
             return Decision(State.WATCHING, "too few calls left to repay a capture")
         return Decision(State.TRIAL, f"expected to save {saving:.0f} ms for {cost:.0f} ms")
@@ -146,5 +150,10 @@ def _guesses_lose(layout: LayoutStats) -> bool:
     return layout.guard_failures * min(layout.replay_ms) > layout.replays * layout.saving_ms
 
 
-def _measured_or(measured: float | None, guess: float) -> float:
-    return guess if measured is None else measured
+def _ratios(ledger: CacheStats) -> tuple[float, float]:
+    """A capture's cost and one replay's saving, as shares of the eager work that they replace."""
+    cost, saving = ledger.cost_ratio, ledger.saving_ratio
+    return (
+        _FIRST_COST_RATIO if cost is None else cost,
+        _FIRST_SAVING_RATIO if saving is None else saving,
+    )

@@ -53,7 +53,7 @@ class LayoutStats:
     replays: int = 0
     guard_failures: int = 0
     eager_ms: list[float] = field(default_factory=list)
-    """The latest timed eager calls."""
+    """The latest timed eager calls. Estimates, for a layout that was recorded on its first."""
     replay_ms: list[float] = field(default_factory=list)
     fastest: Timing | None = None
     capture_ms: float = 0.0
@@ -109,3 +109,5 @@ class Forecast:
     """Announced calls of the same group before this one."""
     hold: str | None = None
     """Why the enclosing call wants no capture now."""
+    repeats: bool = False
+    """Whether the caller knows that this call's layout will come again."""

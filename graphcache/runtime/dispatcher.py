@@ -99,9 +99,8 @@ class Dispatcher:
         stats, totals = entry.stats, self.entries.totals
         budget = int(self._options.max_memory_share * entry.device_bytes)
         if stats.state is State.WATCHING:
-            forecast = Forecast(
-                entry.device_bytes, budget, scope.calls_left, scope.calls_seen, scope.hold
-            )
+            hint = scope.calls_left, scope.calls_seen, scope.hold, scope.repeats
+            forecast = Forecast(entry.device_bytes, budget, *hint)
             entry.move(*self._policy.consider(stats, totals, forecast))
         self._hold_pieces(entry, scope)
         stats.calls += 1
@@ -195,6 +194,7 @@ class Dispatcher:
             return self._time_eagerly(entry, call, scope)
         if stopwatch is not None and scope is not None and not scope.captured:
             stopwatch.stop()
+            self.entries.retime_pieces(entry, scope.pieces)
             self.entries.time(entry, stopwatch, None)
         stats.replays += 1
         self.replays += 1
@@ -248,15 +248,16 @@ class Dispatcher:
         result = tracer.record(self._function)
         timing = entry.stats.fastest
         own_ms = _ms_since(started) - tracer.pieces_ms - tracer.waited_ms
-        extra_ms = max(own_ms - (timing.own_ms if timing else 0.0), 0.0)
-        if scope.pieces and len(entry.stats.eager_ms) < TIMED_CALLS:
-            self.entries.retime_pieces(entry, scope.pieces)
+        extra_ms = max(own_ms - (timing.own_ms if timing else tracer.function_ms), 0.0)
+        self.entries.retime_pieces(entry, scope.pieces)
         side_effect = SETS_ATTRIBUTES if self._weights_changed() else None
         refusal = (
             side_effect
             or tracer.refusal
             or self._policy.judge_recording(entry.stats, tracer.waited_ms)
         )
+        if timing is None:
+            self.entries.estimate(entry, tracer.function_ms, tracer.waited_ms, scope.pieces)
         if refusal is None:
             recording = (tracer.tape, call, tracer.outputs, tracer.checks)
             self._build(entry, call, budget, GuardedGraph, recording, extra_ms)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from graphcache.backends.base import Stopwatch
-from graphcache.policy import Decision, Policy
+from graphcache.policy import TIMED_CALLS, Decision, Policy
 from graphcache.runtime.graph import Graph, bytes_held_on
 from graphcache.stats import CacheStats, LayoutStats, State, Timing
 
@@ -79,12 +79,19 @@ class Entries:
 
     def retime_pieces(self, entry: Entry, pieces: Sequence[Stopwatch]) -> None:
         """Mends a first call's timing, in which kernel selection hid what the pieces cost."""
-        if first := entry.stats.fastest:
-            pieces[-1].wait()  # The recording is about to be checked, which waits anyway.
-            pieces_ms, backlog_ms = _totals(pieces)
-            total_ms = first.own_ms + pieces_ms
-            self.totals.latest = Timing(total_ms, total_ms, pieces_ms, backlog_ms)
-            entry.stats.add_eager(self.totals.latest)
+        if pieces and len(entry.stats.eager_ms) < TIMED_CALLS and (first := entry.stats.fastest):
+            self.estimate(entry, first.own_ms, 0.0, pieces)
+
+    def estimate(
+        self, entry: Entry, own_ms: float, waited_ms: float, pieces: Sequence[Stopwatch]
+    ) -> None:
+        """Adds an eager timing that was not taken in one piece."""
+        if pieces:
+            pieces[-1].wait()  # As the check of a recording, or of a replay's guards, does anyway.
+        pieces_ms, backlog_ms = _totals(pieces)
+        total_ms = own_ms + max(waited_ms - backlog_ms, 0.0) + pieces_ms
+        self.totals.latest = Timing(total_ms, total_ms, pieces_ms, backlog_ms)
+        entry.stats.add_eager(self.totals.latest)
 
     def guard_failed(self, entry: Entry, wasted_ms: float) -> None:
         entry.stats.guard_failures += 1

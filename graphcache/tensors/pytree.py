@@ -176,7 +176,7 @@ class Flattened:
             if flat.generators or flat.read_only:
                 raise Declined("a ReadOnly holds a random generator or another ReadOnly")
             key = Hashed((flat.skeleton, tuple(flat.layouts)))
-            state.parts = Parts(key, flat.tensors, flat.originals)
+            state.keep_parts(Parts(key, flat.tensors, flat.originals))
         places = range(len(self.tensors), len(self.tensors) + len(state.parts.tensors))
         self.tensors += state.parts.tensors
         self.originals += state.parts.originals

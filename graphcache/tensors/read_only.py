@@ -17,6 +17,7 @@ class ReadOnly(Generic[T]):
     def __init__(self, value: T) -> None:
         self._value = value
         self._make: Callable[[], T] | None = None
+        self._was_read = False
         self.parts: Any = None
         """Kept here by the cache that took it apart."""
 
@@ -29,8 +30,8 @@ class ReadOnly(Generic[T]):
 
     @property
     def value(self) -> T:
-        if self._make is not None:
-            self._value, self._make = self._make(), None
+        self.build()
+        self._was_read = True
         return self._value
 
     @property
@@ -38,9 +39,17 @@ class ReadOnly(Generic[T]):
         """Whether a cache has taken it apart, as it has any state that it recorded or replayed."""
         return self.parts is not None
 
+    def build(self) -> None:
+        """Puts a replay's state together now, and not when its value is first read."""
+        if self._make is not None:
+            self._value, self._make = self._make(), None
+
+    def keep_parts(self, parts: Any) -> None:
+        self.parts, self._was_read = parts, False
+
     def forget_parts(self) -> None:
-        """For a state that may have been changed after all."""
-        if self._make is None:
+        """For a state that its readers may have changed after all."""
+        if self._was_read:
             self.parts = None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -54,6 +54,8 @@ class Tracer:
         self.outputs: list[Tensor] = []
         self.waited_ms = 0.0
         self.pieces_ms = 0.0
+        self.function_ms = 0.0
+        """The host's time in the function, less its pieces, its waits and the tape's writing."""
         self._call = call
         self._tracker = TensorTracker(self.tape, call.device, weights, budget_bytes)
         self._lowering = Lowering(self.tape, self._tracker, apart)
@@ -135,12 +137,14 @@ class Tracer:
     def _run(self, function: Callable[..., Any], stand_ins: Rebuilt) -> Any:
         args, kwargs = stand_ins.value
         was_changed = self._call.change_detector(stand_ins)
-        current.tracer = self
+        current.tracer, started = self, time.perf_counter()
         try:
             with patches.watched(), intercepted(self._on_operator):
                 return function(*args, **kwargs)
         finally:
             current.tracer = None
+            spent_ms = 1000 * (time.perf_counter() - started)
+            self.function_ms += spent_ms - self.pieces_ms - self.waited_ms
             if was_changed():
                 self.decline(CHANGES_ARGUMENTS)
                 stand_ins.write_back(self._call.inputs)
@@ -178,6 +182,7 @@ class Tracer:
         return op(*args, **kwargs) if watch is None else watch(op, args, kwargs)
 
     def _lower(self, op: Any, about: Operator, args: Any, kwargs: Any, result: Any) -> None:
+        started = time.perf_counter()
         try:
             if torch._C._len_torch_dispatch_stack():
                 raise Declined("enters a dispatch mode")
@@ -187,6 +192,7 @@ class Tracer:
             self._lowering.lower(op, about, args, kwargs, result)
         except Exception as error:
             self._decline_for(error)
+        self.function_ms -= 1000 * (time.perf_counter() - started)
 
     def _run_watched(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         outer = self._outer_watch

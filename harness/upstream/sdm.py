@@ -4,7 +4,6 @@ Private names:
 - `infer_stypes(_low_cardinality=)`, as TabArena's own adapter passes it.
 - `sdm.processing.execution.RecipeExecution` and `model._forward_members`, with which NVIDIA's
   benchmark adapter splits the model's call into a fit and a prediction.
-- `PowerTransform._optimize_lambdas`, half of the recipe's kernel launches.
 - `model._cache` and its `_tensors`, the state that `fit` leaves for `predict`.
 """
 
@@ -13,7 +12,7 @@ import copy
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -117,24 +116,11 @@ def networks(model: Any) -> dict[str, torch.nn.Module]:
     return {str(task): each for task, each in model.models.items()}
 
 
-def power_searches(recipe: Any) -> list[Callable[..., Tensor]]:
-    """Empty for a source that has the search elsewhere."""
-    return [processor._optimize_lambdas for processor in _power_transforms(recipe)]
-
-
-def replace_power_searches(recipe: Any, searches: Sequence[Callable[..., Tensor]]) -> None:
-    for processor, search in zip(_power_transforms(recipe), searches, strict=True):
-        processor._optimize_lambdas = search
-
-
-def restore_power_searches(execution: Any) -> None:
-    """A fitted recipe searches no more, and so may be stored or copied as any other."""
-    for processor in _power_transforms(execution.recipe):
-        vars(processor).pop("_optimize_lambdas", None)
-
-
-def _power_transforms(recipe: Any) -> list[Any]:
-    return [each for each in recipe.features.modules() if hasattr(type(each), "_optimize_lambdas")]
+def twin(model: Any, **attributes: Any) -> Any:
+    """The same model but for these attributes. Nothing is copied."""
+    other: Any = object.__new__(type(model))
+    vars(other).update(vars(model), **attributes)
+    return other
 
 
 def infer_stypes(features: pd.DataFrame) -> dict[str, Any]:
@@ -228,9 +214,12 @@ def execution_in(state: Any) -> Any:
 
 def predict_cached(model: Any, state: Any, query: Any) -> Any:
     """The model's `predict`, as if `state` were what it had been fitted to."""
-    twin: Any = object.__new__(type(model))
-    vars(twin).update(vars(model), _cache=state)
-    return type(model).predict(twin, query)
+    return type(model).predict(twin(model, _cache=state), query)
+
+
+def fills(cache: Any) -> bool:
+    """Whether the network is to put its keys and values into it."""
+    return bool(getattr(cache, "is_recording", False))
 
 
 def text_categories(table: Any) -> dict[str, Tensor]:

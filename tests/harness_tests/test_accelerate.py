@@ -137,4 +137,4 @@ def test_a_prediction_with_no_graph_is_not_billed_for_the_replayed_fit(monkeypat
             fitted = handle.fit_recipe(x, y, 4, generator)
     assert handle.stats()["recipe fit"][0].replays == 1
     built.clear()
-    assert (len(fitted.value.contexts), built) == (4, [])
+    assert (len(fitted.state.value.contexts), built) == (4, [])

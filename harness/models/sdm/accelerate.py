@@ -1,16 +1,19 @@
 """Puts graph caches onto a model of structured-data-models. `graph_full` is this same code."""
 
+import contextlib
 import functools
-import weakref
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
 from graphcache import GraphCache, LayoutStats, Payback, ReadOnly
 from graphcache.backend import Backend
+from harness.models.sdm.folds import Folds, Likeness
+from harness.models.sdm.key_values import Fill, Fit
 from harness.models.sdm.text import Vocabulary
-from harness.upstream import sdm
+from harness.upstream import sdm, sdm_recipe
+from harness.upstream.sdm_recipe import Levels, Unpack
 
 CALL, RECIPE_FIT, PREDICT, CACHED_PREDICT = "call", "recipe fit", "predict", "cached predict"
 _REPLACED = ("forward", "fit", "predict", "default_recipe")
@@ -27,6 +30,11 @@ def accelerate(model: Any, **options: Any) -> "Accelerated":
     The options are `GraphCache`'s `policy`, `max_memory_share`, `verify`, `warn` and `backend`.
     """
     return Accelerated(model, **options)
+
+
+class Fitted(NamedTuple):
+    state: ReadOnly[Any]
+    levels: Levels | None = None
 
 
 class Accelerated:
@@ -49,7 +57,10 @@ class Accelerated:
         options.update(max_memory_share=max_memory_share, backend=backend)
         self._model, self._memory_share = model, max_memory_share
         self._device_type = backend.device_type if backend else "cuda"
-        self._fit: _Fit | None = None
+        self._fit: Fit | None = None
+        self._folds = Folds()
+        recipe = model.default_recipe()
+        self._encoder = sdm_recipe.level_encoder(recipe)
         parts = list(model.children())
         self._whole = {
             name: GraphCache(function, guarded=True, modules=modules, warn=warn, **options)
@@ -62,7 +73,7 @@ class Accelerated:
         }
         self._searches = [
             GraphCache(functools.partial(search), warn=False, **options)
-            for search in sdm.power_searches(model.default_recipe())
+            for search in sdm_recipe.power_searches(recipe)
         ]
         self.caches = {
             **self._whole,
@@ -70,6 +81,8 @@ class Accelerated:
             **{f"power search {i}": cache for i, cache in enumerate(self._searches, 1)},
         }
         """By the part of the model that each serves."""
+        self._fills = {f"network fit ({t})": Fill(n, **options) for t, n in networks.items()}
+        self.caches |= {part: fill.cache for part, fill in self._fills.items()}
         for name in _REPLACED:
             setattr(model, name, getattr(self, f"_own_{name}"))
 
@@ -79,8 +92,15 @@ class Accelerated:
 
     def expect(self, calls: int, group: Hashable = None) -> None:
         """Announces how many calls or predictions are to come, as `GraphCache.expect` does."""
-        for cache in self._whole.values():
+        self._folds.announce(group)
+        for cache in (*self._whole.values(), *(fill.cache for fill in self._fills.values())):
             cache.expect(calls, group)
+
+    def clear(self) -> None:
+        """Frees the graphs, and forgets every measurement and hint."""
+        self._folds = Folds()
+        for cache in self.caches.values():
+            cache.clear()
 
     def remove(self) -> None:
         """Frees the graphs, and leaves the model as it was, with whatever it has been fitted on."""
@@ -91,23 +111,26 @@ class Accelerated:
                 delattr(self._model, name)
         self._fit = None
 
-    def fit_recipe(self, context: Any, target: Any, num_estimators: int, generator: Any) -> Any:
+    def fit_recipe(self, context: Any, target: Any, num_estimators: int, generator: Any) -> Fitted:
         """The first half of the model's call, as NVIDIA's benchmark adapter splits it."""
-        fit = self._whole[RECIPE_FIT] if self._serves(context) else self._eager_fit_recipe
-        fitted = fit(context, target, num_estimators, generator)
-        if self._whole[PREDICT].held_bytes or not fitted.is_keyed:
-            return fitted
-        # Putting a replayed fit together is no work of an eager prediction. As a deferred state,
-        # it is also not taken apart again before a recording.
-        whole = fitted.value
-        return ReadOnly.deferred(lambda: whole, fitted.parts)
+        if not self._serves(context):
+            return Fitted(self._eager_fit_recipe(None, context, target, num_estimators, generator))
+        if levels := self._prepare(RECIPE_FIT, context):
+            context = levels.context
+        arguments = levels and levels.unpack, context, target, num_estimators, generator
+        state = self._fit_recipe(PREDICT, *arguments)
+        if not self._whole[PREDICT].held_bytes:
+            state.build()  # Putting a replayed fit together is no work of an eager prediction.
+        return Fitted(state, levels)
 
-    def predict_fitted(self, fitted: Any, query: Any, **options: Any) -> Any:
+    def predict_fitted(self, fitted: Fitted, query: Any, **options: Any) -> Any:
+        state, levels = fitted
+        query = levels.encode(query) if levels else query
         if not self._serves(query):
-            return self._eager_predict_fitted(fitted, query, **options)
-        if not fitted.is_keyed:  # Taking it apart would cost a tenth of the prediction.
-            return self._whole[PREDICT].pass_through(_NEW_FIT, fitted, query, **options)
-        return self._whole[PREDICT](fitted, query, **options)
+            return self._eager_predict_fitted(state, query, **options)
+        if not state.is_keyed:  # Taking it apart would cost a tenth of the prediction.
+            return self._whole[PREDICT].pass_through(_NEW_FIT, state, query, **options)
+        return self._whole[PREDICT](state, query, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_fit": None}
@@ -116,40 +139,74 @@ class Accelerated:
         """In training mode, and for callbacks, the model turns gradients on."""
         return table.device.type == self._device_type and not (self._model.training or callbacks)
 
-    def _own_default_recipe(self) -> Any:
+    def _prepare(self, part: str, context: Any, may_encode: bool = True) -> Levels | None:
+        """Where folds differ in their levels, those are encoded eagerly, ahead of the graph."""
+        likeness = self._folds.see(context)
+        if likeness is Likeness.SAME:
+            self._whole[part].expect_repeats()
+        differ = may_encode and likeness is Likeness.OTHER_LEVELS and self._encoder is not None
+        return Levels(self._encoder, context) if differ and Levels.can_encode(context) else None
+
+    def _fit_recipe(self, reader: str, *arguments: Any) -> ReadOnly[Any]:
+        cache = self._whole[RECIPE_FIT]
+        held_bytes = cache.held_bytes
+        state: ReadOnly[Any] = cache(*arguments)
+        if cache.held_bytes > held_bytes:  # Its predictions repeat as often as it does.
+            self._whole[reader].expect_repeats()
+        return state
+
+    def _own_default_recipe(self, unpack: Unpack | None = None) -> Any:
         recipe = type(self._model).default_recipe()
-        sdm.replace_power_searches(recipe, [_Shared(search) for search in self._searches])
+        sdm_recipe.replace_power_searches(recipe, [_Shared(search) for search in self._searches])
+        if unpack is not None:
+            unpack.put_into(recipe)
         return recipe
 
     def _own_forward(
         self, x_context: Any, y_context: Any, x_query: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        tables = x_context, y_context, x_query
         if not self._serves(x_query, kwargs.get("callbacks")):
-            return self._eager_call(*tables, *args, **kwargs)
+            return self._eager_call(None, x_context, y_context, x_query, *args, **kwargs)
         with torch.inference_mode():
+            plain = _is_default(args, kwargs) and sdm_recipe.is_plain(x_query)
+            if levels := self._prepare(CALL, x_context, plain):
+                x_context, x_query = levels.context, levels.encode(x_query)
+            call = functools.partial(self._whole[CALL], levels and levels.unpack)
+            tables = x_context, y_context, x_query
             text = sdm.text_categories(x_context), sdm.text_categories(y_context)
             comparable = text[0].keys() == sdm.text_categories(x_query).keys()
             if not (any(text) and comparable and kwargs.get("recipe") is None):
-                return self._whole[CALL](*tables, *args, **kwargs)
+                return call(*tables, *args, **kwargs)
             words = Vocabulary([*text[0].values(), *text[1].values()])
-            out = self._whole[CALL](*map(words.encode_table, tables), *args, **kwargs)
+            out = call(*map(words.encode_table, tables), *args, **kwargs)
             return words.decode_columns(out) if text[1] else out
 
     def _own_fit(self, x: Any, y: Any, *args: Any, **kwargs: Any) -> None:
-        type(self._model).fit(self._model, x, y, *args, **kwargs)
         text = [
             sdm.text_categories(table) if kwargs.get("recipe") is None else {} for table in (x, y)
         ]
+        serves = self._serves(x, kwargs.get("callbacks"))
+        with contextlib.ExitStack() as stack:
+            for fill in self._fills.values() if serves else ():
+                stack.enter_context(fill.installed())
+            seeded = kwargs.get("generator") is not None
+            if serves and seeded and _is_default(args, kwargs) and not any(text):
+                sdm_recipe.fit_with(self._model, self._fit_for_cache, x, y, *args, **kwargs)
+            else:
+                type(self._model).fit(self._model, x, y, *args, **kwargs)
         fitted = sdm.fitted_state(self._model)
-        sdm.restore_power_searches(sdm.execution_in(fitted))
-        self._fit = _Fit(fitted, set(text[0]), bool(text[1]))
+        sdm_recipe.restore_power_searches(sdm.execution_in(fitted))
+        self._fit = Fit(fitted, set(text[0]), bool(text[1]))
+
+    def _fit_for_cache(self, context: Any, *arguments: Any) -> Any:
+        self._prepare(RECIPE_FIT, context, may_encode=False)  # The model's `predict` must read it.
+        return self._fit_recipe(CACHED_PREDICT, None, context, *arguments).value
 
     def _own_predict(self, x: Any, related_tables: Any = None, **kwargs: Any) -> Any:
         fitted = sdm.fitted_state(self._model)
         if fitted is not None and related_tables is None and self._serves(x, any(kwargs.values())):
             if self._fit is None or self._fit.original() is not fitted:
-                self._fit = _Fit(fitted, set(), False)
+                self._fit = Fit(fitted, set(), False)
             fit = self._fit
             comparable = not fit.has_text or sdm.text_categories(x).keys() == fit.text_columns
             if comparable and self._has_room(fit.nbytes, x.device):
@@ -163,12 +220,16 @@ class Accelerated:
         total = torch.cuda.get_device_properties(device).total_memory
         return _CACHE_COPIES * nbytes <= self._memory_share * total
 
-    def _eager_call(self, *args: Any, **kwargs: Any) -> Any:
-        return type(self._model).forward(self._model, *args, **kwargs)
+    def _with_recipe(self, unpack: Unpack | None) -> Any:
+        return sdm.twin(self._model, default_recipe=lambda: self._own_default_recipe(unpack))
 
-    def _eager_fit_recipe(self, *args: Any) -> ReadOnly[Any]:
-        fitted = sdm.fit_recipe(self._model, *args)
-        sdm.restore_power_searches(fitted.execution)
+    def _eager_call(self, unpack: Unpack | None, /, *args: Any, **kwargs: Any) -> Any:
+        model = self._model if unpack is None else self._with_recipe(unpack)
+        return type(model).forward(model, *args, **kwargs)
+
+    def _eager_fit_recipe(self, unpack: Unpack | None, *args: Any) -> ReadOnly[Any]:
+        fitted = sdm.fit_recipe(self._with_recipe(unpack), *args)
+        sdm_recipe.restore_power_searches(fitted.execution)
         return ReadOnly(fitted)
 
     def _eager_predict_fitted(self, fitted: ReadOnly[Any], query: Any, **options: Any) -> Any:
@@ -178,26 +239,10 @@ class Accelerated:
         return sdm.predict_cached(self._model, state.value, query)
 
 
-class _Fit:
-    """The model's fitted state as a graph's input: on the device, and with numbers for text."""
-
-    def __init__(self, fitted: Any, text_columns: set[str], text_classes: bool) -> None:
-        self._states: dict[torch.device, tuple[ReadOnly[Any], Vocabulary]] = {}
-        # The copies go when the model is cleared or fitted again.
-        self.original = weakref.ref(fitted, lambda _, states=self._states: states.clear())  # type: ignore[misc]
-        self.nbytes = fitted.size()
-        self.text_columns, self._text_classes = text_columns, text_classes
-        self.has_text = bool(text_columns) or text_classes
-
-    def predict(self, cache: GraphCache, query: Any) -> Any:
-        if query.device not in self._states:
-            fitted = self.original().to(query.device)  # type: ignore[union-attr]
-            words = Vocabulary(sdm.text_in_state(fitted) if self.has_text else [])
-            state = sdm.recode_state(fitted, words.encode) if self.has_text else fitted
-            self._states[query.device] = ReadOnly(state), words
-        state, words = self._states[query.device]
-        out = cache(state, words.encode_table(query) if self.text_columns else query)
-        return words.decode_columns(out) if self._text_classes else out
+def _is_default(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call takes the default recipe, and no related tables."""
+    others = (value for name, value in kwargs.items() if name.startswith(("recipe", "related")))
+    return all(value is None for value in (*args, *others))
 
 
 class _Shared:

@@ -57,8 +57,9 @@ class Graphs:
 
     def clear(self) -> None:
         self._counted.clear()
-        for _, cache in self._caches:
-            cache.clear()
+        clearable = self.accelerated.values() or (cache for _, cache in self._caches)
+        for each in clearable:
+            each.clear()
 
     def _layouts(self) -> list[tuple[str, LayoutStats]]:
         return [(part, layout) for part, cache in self._caches for layout in cache.stats()]

@@ -1,0 +1,64 @@
+"""The key/value cache that a model's `fit` leaves for `predict`, as graphs make and read it."""
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from graphcache import GraphCache, ReadOnly
+from harness.models.sdm.text import Vocabulary
+from harness.upstream import sdm
+
+
+class Fill:
+    """The network's pass over the training rows. It changes its argument, which no replay can,
+    so the graph returns the keys and values instead."""
+
+    def __init__(self, network: torch.nn.Module, **options: Any) -> None:
+        self._network = network
+        self._forward = vars(network)["forward"]
+        self.cache = GraphCache(self._fill, modules=[network], warn=False, **options)
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        self._network.forward = self
+        try:
+            yield
+        finally:
+            self._network.forward = self._forward
+
+    def __call__(self, *args: Any, cache: Any = None, **kwargs: Any) -> Any:
+        if not sdm.fills(cache):
+            return self._forward(*args, cache=cache, **kwargs)
+        out, entries = self.cache(type(cache), dict(cache), args, kwargs)
+        cache.update(entries)
+        return out
+
+    def _fill(self, kind: type, given: dict[Any, Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        cache = kind(given)
+        out = self._forward.__wrapped__(*args, cache=cache, **kwargs)
+        return out, {key: value for key, value in cache.items() if given.get(key) is not value}
+
+
+class Fit:
+    """The model's fitted state as a graph's input: on the device, and with numbers for text."""
+
+    def __init__(self, fitted: Any, text_columns: set[str], text_classes: bool) -> None:
+        self._states: dict[torch.device, tuple[ReadOnly[Any], Vocabulary]] = {}
+        # The copies go when the model is cleared or fitted again.
+        self.original = weakref.ref(fitted, lambda _, states=self._states: states.clear())  # type: ignore[misc]
+        self.nbytes = fitted.size()
+        self.text_columns, self._text_classes = text_columns, text_classes
+        self.has_text = bool(text_columns) or text_classes
+
+    def predict(self, cache: GraphCache, query: Any) -> Any:
+        if query.device not in self._states:
+            fitted = self.original().to(query.device)  # type: ignore[union-attr]
+            words = Vocabulary(sdm.text_in_state(fitted) if self.has_text else [])
+            state = sdm.recode_state(fitted, words.encode) if self.has_text else fitted
+            self._states[query.device] = ReadOnly(state), words
+        state, words = self._states[query.device]
+        out = cache(state, words.encode_table(query) if self.text_columns else query)
+        return words.decode_columns(out) if self._text_classes else out

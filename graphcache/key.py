@@ -63,10 +63,8 @@ class Call:
 
     def change_detector(self, copy: Rebuilt) -> Callable[[], bool]:
         """Says later whether anything but its tensors' values has been changed in the copy."""
-        before, addresses = (
-            Flattened(copy.value, self.device.type),
-            [*map(address_of, copy.tensors)],
-        )
+        addresses = [*map(address_of, copy.tensors)]
+        before = Flattened(copy.value, self.device.type)
 
         def was_changed() -> bool:
             _forget_parts(copy.objects)

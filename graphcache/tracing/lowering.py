@@ -25,6 +25,8 @@ from graphcache.tracing.tensor_tracker import TensorTracker
 Args = Sequence[Any]
 Kwargs = dict[str, Any]
 _MASKS = (torch.bool, torch.uint8)
+# One tensor in and a new one out. They are the commonest operators, and so get a short cut.
+_SIMPLE_VIEWS = {"select", "slice", "unsqueeze", "view", "expand", "transpose"}
 
 
 class Lowering:
@@ -37,6 +39,8 @@ class Lowering:
         match about.kind:
             case Kind.METADATA:
                 return
+            case Kind.VIEW if about.name in _SIMPLE_VIEWS and self._is_on_device(args[0], result):
+                self._simple_view(op, args, kwargs, result)
             case Kind.HOST_READ:
                 self.guard_value(args[0])
             case Kind.HOST_CONSTANT:
@@ -69,6 +73,14 @@ class Lowering:
             target, seen = self._tracker.slot(result), self._tape.constant(result.clone())
             writes = self._mark_written([result], varying=False)
             self._tape.add(Step(Tensor.copy_, (target, seen), {}, [target, seen], None, writes))
+
+    def _is_on_device(self, given: Tensor, result: Tensor) -> bool:
+        return result is not given and result.numel() > 0 and given.device == self._tracker.device
+
+    def _simple_view(self, op: Any, args: Args, kwargs: Kwargs, result: Tensor) -> None:
+        source = self._tracker.slot(args[0])
+        output = self._tracker.add(result, varying=False)
+        self._tape.add(Step(op, (source, *args[1:]), kwargs, [source], output, operator=op))
 
     def _number(self, tensor: Tensor) -> Any:
         self.guard_value(tensor)

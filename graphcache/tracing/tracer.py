@@ -150,13 +150,22 @@ class Tracer:
                 stand_ins.write_back(self._call.inputs)
 
     def _on_operator(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self.listening:
+        started = time.perf_counter()
+        try:
+            if self.listening:
+                return self._record_operator(op, args, kwargs)
             self._stopped_at_error = False
             return self._execute(op, args, kwargs)
+        finally:
+            self.function_ms -= 1000 * (time.perf_counter() - started)
+
+    def _record_operator(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         about, tape = describe(op), self.tape
         self.listening = False
         try:
-            tape.state = tape.state.updated(about.kernel_matters)
+            # Half of all operators are views, which no state changes unless gradients are tracked.
+            if about.kind is not Kind.VIEW or not args or args[0].requires_grad:
+                tape.state = tape.state.updated(about.kernel_matters)
             if about.draws and is_drawing(about, args, kwargs):
                 return self._draw(op, about, args, kwargs)
             if about.kind in WAITS or about.kind is Kind.INDEXING or about.name == "to":
@@ -178,11 +187,12 @@ class Tracer:
             self.listening = self.refusal is None
 
     def _execute(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        watch = self._outer_watch
-        return op(*args, **kwargs) if watch is None else watch(op, args, kwargs)
+        watch, started = self._outer_watch, time.perf_counter()
+        result = op(*args, **kwargs) if watch is None else watch(op, args, kwargs)
+        self.function_ms += 1000 * (time.perf_counter() - started)
+        return result
 
     def _lower(self, op: Any, about: Operator, args: Any, kwargs: Any, result: Any) -> None:
-        started = time.perf_counter()
         try:
             if torch._C._len_torch_dispatch_stack():
                 raise Declined("enters a dispatch mode")
@@ -192,7 +202,6 @@ class Tracer:
             self._lowering.lower(op, about, args, kwargs, result)
         except Exception as error:
             self._decline_for(error)
-        self.function_ms -= 1000 * (time.perf_counter() - started)
 
     def _run_watched(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         outer = self._outer_watch

@@ -95,3 +95,32 @@ def test_a_nested_cache_inherits_the_hint():
         outer(torch.zeros(100), tag)
     assert {stats.state for stats in outer.stats()} == {State.WATCHING}
     assert timed.cache.stats()[0].state is State.KEPT
+
+
+@pytest.mark.parametrize(
+    ("guarded", "calls", "graphs"), [(True, 30, 1), (True, 3, 0), (True, 0, 0), (False, 30, 0)]
+)
+def test_a_layout_that_is_known_to_repeat_is_recorded_on_its_first_call(guarded, calls, graphs):
+    timed = Timed(replay_share=0.1, policy=Payback(), guarded=guarded)
+    timed.cache.expect(calls)
+    timed.cache.expect_repeats()
+    timed.states(100, 1)
+    timed.states(200, 1)  # Nothing was said of this one.
+    assert timed.backend.graphs_captured == graphs
+
+
+def test_a_first_call_that_was_recorded_is_judged_without_its_pieces_cold_start():
+    timed, seconds = Timed(replay_share=1), iter([5.0, 1.0])
+
+    def slow_at_first(x):
+        timed.now += next(seconds)
+        return x + 1
+
+    piece = GraphCache(slow_at_first, policy=Payback(), backend=timed.backend)
+    outer = GraphCache(lambda x: piece(x) + 1, guarded=True, backend=timed.backend)
+    outer.expect(4)
+    outer.expect_repeats()
+    assert [outer(torch.zeros(1000)).unique().item() for _ in range(2)] == [2, 2]
+    (stats,) = outer.stats()
+    assert (stats.replays, stats.fastest.pieces_ms) == (1, pytest.approx(1000))
+    assert piece.stats()[0].state is State.WATCHING

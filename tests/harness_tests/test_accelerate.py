@@ -81,6 +81,27 @@ def test_calls_fits_and_predictions_with_text_replay_and_keep_their_bits(device,
         assert_same_table(model.predict(query), twin.predict(query))
 
 
+@pytest.mark.parametrize("classes", [3, 12])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_fit_of_a_key_value_cache_replays(device, name, classes):
+    model, twin, handle = pair(name, "classification", device)
+    for seed in range(4):
+        x = torch.randn(36, 3, generator=torch.Generator().manual_seed(seed)).to(device)
+        y = sdm.TableTensor.from_tensor((torch.arange(36, device=device)[:, None] + seed) % classes)
+        generators = []
+        with torch.autocast(device, torch.float16, enabled=device == "cuda"):
+            for each in (model, twin):
+                each.fit(x, y, **(options := seeded(device)))
+                generators.append(options["generator"].get_state())
+            assert_same_table(model.predict(x[:5]), twin.predict(x[:5]))
+        assert_same_bits(*generators)
+    stats = handle.stats()
+    assert stats["recipe fit"][0].replays == 2
+    if (name, classes) != ("TabICLv2", 12):  # It then builds trees of classes on the host.
+        assert stats["network fit (classification)"][0].replays == 3
+    assert vars(model.models["classification"])["forward"] in handle.caches.values()
+
+
 def test_without_a_generator_the_draws_are_eagers_and_the_network_still_replays(device):
     model, twin, handle = pair("KumoTabular", "regression", device)
     x, y = torch.randn(20, 3, device=device), torch.randn(20, 1, device=device)

@@ -49,6 +49,7 @@ class Watch(Protocol):
 
     wrote: bool
     reads_data: bool
+    breaks_captures: bool
     blocks: bool
 
     def __call__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
@@ -60,7 +61,8 @@ class _Current(threading.local):
     scope: Scope | None = None
     tracer: Recording | None = None
     watch: Watch | None = None
-    asked_about_capture = False
+    capture_queries = 0
+    """How often a watched function has asked whether it is being captured."""
 
 
 current = _Current()

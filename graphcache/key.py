@@ -35,7 +35,7 @@ class Call:
             raise Declined("inside another capture")
         if self.inputs.generators and not guarded:
             raise Declined("takes a random generator, which needs guarded=True")
-        self.launched = False
+        self.launched = self.weights_checked = False
         self.key: Hashable = Hashed((
             self.inputs.skeleton,
             tuple(self.inputs.layouts),
@@ -64,14 +64,25 @@ class Call:
     def change_detector(self, copy: Rebuilt) -> Callable[[], bool]:
         """Says later whether anything but its tensors' values has been changed in the copy."""
         addresses = [*map(address_of, copy.tensors)]
-        before = Flattened(copy.value, self.device.type)
 
         def was_changed() -> bool:
             _forget_parts(copy.objects)
+            try:
+                now = Flattened(copy.value, self.device.type)
+            except Declined:
+                return True
             moved = addresses != [*map(address_of, copy.tensors)]
-            return moved or not is_unchanged(copy.value, before, self.device)
+            replaced = [*map(id, now.originals)] != [*map(id, copy.tensors)]
+            return moved or replaced or not self._is_copy(now)
 
         return was_changed
+
+    def _is_copy(self, found: Flattened) -> bool:
+        if found.form == self.inputs.form:
+            return True
+        # An object need not come apart just as its copy does.
+        fresh = self.with_tensors([tensor.detach() for tensor in self.inputs.tensors]).value
+        return found.form == Flattened(fresh, self.device.type).form
 
 
 def check_context(kwargs: dict[str, Any]) -> None:

@@ -16,9 +16,9 @@ _SLIGHT = 0.25
 # The lower bar for a first call, whose nested caches are slowed by kernel selection, and for a
 # recorded call, which has already paid most of a capture's cost.
 _VERY_SLIGHT = 0.13
-# Guesses for a cache's first capture, as shares of the eager work that it replaces.
-_FIRST_COST_RATIO = 1.3
-_FIRST_SAVING_RATIO = 0.75
+# Guesses at a first capture's cost and a replay's saving, as shares of the eager work replaced.
+_FIRST_RATIOS = 1.3, 0.75
+_FIRST_GUARDED_RATIOS = 2.5, 0.85
 
 
 class Decision(NamedTuple):
@@ -96,7 +96,7 @@ class Payback(Trial):
         timing = layout.fastest
         if timing is None and layout.guarded and outlook.repeats and not outlook.hold:
             # Cost and saving are both shares of the eager time, which so need not be known.
-            cost, saving = _ratios(ledger)
+            cost, saving = _ratios(layout, ledger)
             if (outlook.calls_left or 0) * saving > self.margin * cost:
                 return Decision(State.TRIAL, "announced to repeat")
         settled = len(layout.eager_ms) >= TIMED_CALLS
@@ -123,7 +123,7 @@ class Payback(Trial):
     def _weigh(
         self, layout: LayoutStats, timing: Timing, ledger: CacheStats, outlook: Forecast
     ) -> Decision:
-        cost, each = (timing.own_ms * ratio for ratio in _ratios(ledger))
+        cost, each = (timing.own_ms * ratio for ratio in _ratios(layout, ledger))
         if outlook.calls_left is None:
             if ledger.lost_ms + cost > self.max_loss * ledger.eager_ms:
                 return Decision(State.WATCHING, f"cannot afford {cost:.0f} ms yet without a hint")
@@ -150,10 +150,10 @@ def _guesses_lose(layout: LayoutStats) -> bool:
     return layout.guard_failures * min(layout.replay_ms) > layout.replays * layout.saving_ms
 
 
-def _ratios(ledger: CacheStats) -> tuple[float, float]:
+def _ratios(layout: LayoutStats, ledger: CacheStats) -> tuple[float, float]:
     """A capture's cost and one replay's saving, as shares of the eager work that they replace."""
-    cost, saving = ledger.cost_ratio, ledger.saving_ratio
+    cost, saving = _FIRST_GUARDED_RATIOS if layout.guarded else _FIRST_RATIOS
     return (
-        _FIRST_COST_RATIO if cost is None else cost,
-        _FIRST_SAVING_RATIO if saving is None else saving,
+        cost if ledger.cost_ratio is None else ledger.cost_ratio,
+        saving if ledger.saving_ratio is None else ledger.saving_ratio,
     )

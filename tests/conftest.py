@@ -40,4 +40,6 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
-        torch.cuda.init()  # Before a fixture hides the device from child processes.
+        # Before a fixture hides the device from child processes. The count is kept once asked for.
+        torch.cuda.init()
+        torch.cuda.device_count()

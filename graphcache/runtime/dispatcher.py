@@ -33,10 +33,11 @@ from graphcache.tracing.intercept import intercepted
 from graphcache.tracing.tracer import Tracer
 from graphcache.tracing.writes import WriteWatch
 
-# A layout that runs eagerly for good looks at the weights only this often: `eval()` may mend it.
+# A layout that runs eagerly looks at the weights only this often: `eval()` may mend it.
 _RECHECK_CALLS = 16
 # Each operator that is found to fail in a capture costs one more recording.
 _MAX_APART = 4
+_WEIGHTS_CHANGED = "a weight or an attribute was replaced, moved or cast"
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Dispatcher:
         self.entries.read_timings()
         self.entries.judge()
         entry = self.entries.find((call.key, self._weights.version))
-        if entry is not None and entry.is_closed and entry.stats.calls % _RECHECK_CALLS > 0:
+        if entry is not None and not _needs_weights_check(entry):
             return entry
         if (
             entry is not None
@@ -80,6 +81,7 @@ class Dispatcher:
         ):
             self._hold_pieces(entry, scope)
             entry.graph.launch(call)  # The device works while the host checks the weights.
+        call.weights_checked = True
         if self._weights_changed():
             entry, call.launched = None, False
             scope.pieces.clear()
@@ -101,7 +103,10 @@ class Dispatcher:
         if stats.state is State.WATCHING:
             hint = scope.calls_left, scope.calls_seen, scope.hold, scope.repeats
             forecast = Forecast(entry.device_bytes, budget, *hint)
-            entry.move(*self._policy.consider(stats, totals, forecast))
+            state, reason = self._policy.consider(stats, totals, forecast)
+            if state is State.TRIAL and not call.weights_checked and self._weights_changed():
+                state, reason = State.DECLINED, _WEIGHTS_CHANGED
+            entry.move(state, reason)
         self._hold_pieces(entry, scope)
         stats.calls += 1
         stats.hinted_calls += scope.calls_left is not None
@@ -134,7 +139,7 @@ class Dispatcher:
 
     def _weights_changed(self) -> bool:
         if changed := self._weights.refresh():
-            self.entries.release_graphs("a weight or an attribute was replaced, moved or cast")
+            self.entries.release_graphs(_WEIGHTS_CHANGED)
         return changed
 
     def _run_eagerly(self, entry: Entry, call: Call) -> Any:
@@ -144,9 +149,12 @@ class Dispatcher:
             return self._function(*call.args, **call.kwargs)
         if entry.has_side_effects:
             watch.report()
+        queries = current.capture_queries
         with patches.watched(), intercepted(watch):
             result = self._function(*call.args, **call.kwargs)
         entry.is_pure = not (watch.wrote or watch.reads_data)
+        hazard = watch.breaks_captures or current.capture_queries > queries
+        entry.is_vetted = entry.is_pure and not hazard
         return result
 
     def _time_eagerly(self, entry: Entry, call: Call, scope: Scope) -> Any:
@@ -219,7 +227,7 @@ class Dispatcher:
 
     def _capture(self, entry: Entry, call: Call, budget: int) -> Any:
         undo = self._weights.undoer()
-        self._build(entry, call, budget, PlainGraph, (self._function, call), 0.0)
+        self._build(entry, call, budget, PlainGraph, (self._function, call, entry.is_vetted), 0.0)
         if self._weights_changed():  # To tensors that hold nothing yet, as a capture runs nothing.
             undo()
             self._decline_side_effect(entry, SETS_ATTRIBUTES)
@@ -248,7 +256,7 @@ class Dispatcher:
         result = tracer.record(self._function)
         timing = entry.stats.fastest
         own_ms = _ms_since(started) - tracer.pieces_ms - tracer.waited_ms
-        extra_ms = max(own_ms - (timing.own_ms if timing else tracer.function_ms), 0.0)
+        extra_ms = max(own_ms - (timing.own_ms if timing else tracer.eager_ms), 0.0)
         self.entries.retime_pieces(entry, scope.pieces)
         side_effect = SETS_ATTRIBUTES if self._weights_changed() else None
         refusal = (
@@ -257,7 +265,7 @@ class Dispatcher:
             or self._policy.judge_recording(entry.stats, tracer.waited_ms)
         )
         if timing is None:
-            self.entries.estimate(entry, tracer.function_ms, tracer.waited_ms, scope.pieces)
+            self.entries.estimate(entry, tracer.eager_ms, tracer.waited_ms, scope.pieces)
         if refusal is None:
             recording = (tracer.tape, call, tracer.outputs, tracer.checks)
             self._build(entry, call, budget, GuardedGraph, recording, extra_ms)
@@ -300,6 +308,15 @@ class Dispatcher:
             self.entries.admit(entry, graph, budget)
         stopwatch.stop()
         self.entries.charge(entry, spent_ms + stopwatch.host_ms)
+
+
+def _needs_weights_check(entry: Entry) -> bool:
+    """The check costs milliseconds, and a call that runs eagerly and unwatched needs none."""
+    stats = entry.stats
+    if stats.calls % _RECHECK_CALLS == 0 or (entry.is_pure and current.watch is not None):
+        return True  # `train()` may have made it write.
+    is_timed = stats.state is State.WATCHING and len(stats.eager_ms) >= TIMED_CALLS
+    return not (entry.is_closed or (is_timed and current.watch is None))
 
 
 def _ms_since(started: float) -> float:

@@ -25,6 +25,8 @@ class Entry:
     graph: Graph | None = None
     is_pure: bool = False
     """Whether a watched call has shown that it writes nothing outside, whatever its data."""
+    is_vetted: bool = False
+    """Whether that call has also shown all that a watch on its capture could."""
     has_side_effects: bool = False
     """Whether it changes Python's state, which no watch on operators can stop."""
 

@@ -75,7 +75,8 @@ class PlainGraph(Graph):
     operators: list[Any] | None = None
     """What was captured, where the function asked if it was, and so may do otherwise in eager."""
 
-    def capture(self, function: Callable[..., Any], call: Call) -> None:
+    def capture(self, function: Callable[..., Any], call: Call, vetted: bool) -> None:
+        """A watch doubles the cost, so a call that was `vetted` eagerly goes without."""
         self._inputs = Buffers(self._pool.keep(call.inputs.tensors))
         # Stand-ins, since the function may reshape them in place or give them attributes.
         given = call.with_tensors([tensor.detach() for tensor in self._inputs.tensors])
@@ -90,12 +91,12 @@ class PlainGraph(Graph):
         skeletons: list[Skeleton] = []
 
         def work() -> None:
-            with autocast_cache_off(), intercepted(None if skeletons else watch):
+            with autocast_cache_off(), intercepted(None if skeletons or vetted else watch):
                 result = function(*args, **kwargs)
             flat = flatten_result(result, device)
             outputs[:], skeletons[:] = flat.tensors, [flat.skeleton]
 
-        outer, current.watch, current.asked_about_capture = current.watch, None, False
+        outer, current.watch, queries = current.watch, None, current.capture_queries
         try:
             with patches.watched():
                 self._launch = self._pool.capture(work)
@@ -109,7 +110,7 @@ class PlainGraph(Graph):
         if was_changed():
             raise Declined(CHANGES_ARGUMENTS)
         self.is_pure, self._skeleton = not watch.wrote, skeletons[0]
-        self.operators = watch.operators if current.asked_about_capture else None
+        self.operators = watch.operators if current.capture_queries > queries else None
         self._outputs = Outputs(self._values, given.tensors, self._weights)
         self.nbytes = self._pool.nbytes()
 

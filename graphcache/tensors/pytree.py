@@ -82,10 +82,14 @@ class Flattened:
         except RecursionError:
             raise Declined("a value that is nested too deeply") from None
 
+    @property
+    def form(self) -> tuple[Skeleton, list[Layout]]:
+        """Everything but which tensors it holds."""
+        return self.skeleton, self.layouts
+
     def same_as(self, other: "Flattened") -> bool:
-        return (self.skeleton, self.layouts) == (other.skeleton, other.layouts) and list(
-            map(id, self.originals)
-        ) == list(map(id, other.originals))
+        same_tensors = [*map(id, self.originals)] == [*map(id, other.originals)]
+        return same_tensors and self.form == other.form
 
     def _take_apart(self, value: Any) -> Skeleton:
         kind: Any = type(value)

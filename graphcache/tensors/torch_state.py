@@ -118,7 +118,8 @@ def _thread_state(device_type: str) -> tuple[bool, int, str, torch.dtype]:
 def generator_state(generator: torch.Generator) -> Hashable:
     if generator.device.type == "cuda":
         return generator.device, generator.initial_seed(), generator.get_offset()
-    return tuple(generator.get_state().view(torch.int64).tolist())
+    # Not the method: a watch takes that for a read of the call's data.
+    return tuple(_C.TensorBase.tolist(generator.get_state().view(torch.int64)))
 
 
 def global_random_state(device: torch.device) -> Hashable:

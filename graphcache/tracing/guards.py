@@ -74,12 +74,12 @@ def with_shapes(function: Callable[..., Any], seen: Any) -> Callable[..., Any]:
 def opaque_call(
     function: Callable[..., Any], arguments: Skeleton, seen: Flattened, device_type: str
 ) -> Callable[..., Sequence[Tensor]]:
-    expected = seen.skeleton, seen.layouts
+    expected = seen.form
 
     def step(*tensors: Tensor) -> Sequence[Tensor]:
         args, kwargs = rebuild(arguments, tensors)
         result = Flattened(function(*args, **kwargs), device_type)
-        if (result.skeleton, result.layouts) != expected:
+        if result.form != expected:
             raise GuardFailed("an opaque step changed its result's layout")
         return result.tensors
 

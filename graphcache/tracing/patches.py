@@ -113,5 +113,5 @@ def _script(original: Function, script: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 def _is_capturing(original: Function) -> bool:
-    current.asked_about_capture = True
+    current.capture_queries += 1
     return bool(original())

@@ -37,6 +37,8 @@ from graphcache.tracing.tensor_tracker import TensorTracker
 from graphcache.tracing.writes import WriteWatch
 
 _NO_EFFECT_IF_EMPTY = (Kind.TOTAL, Kind.VIEW, Kind.FACTORY, Kind.HOST_CONSTANT)
+# Each operator's way into Python and out again lies outside any clock here. Measured: 1.5 to 2.
+_INTERCEPT_SLOWDOWN = 1.8
 
 
 class Tracer:
@@ -54,14 +56,18 @@ class Tracer:
         self.outputs: list[Tensor] = []
         self.waited_ms = 0.0
         self.pieces_ms = 0.0
-        self.function_ms = 0.0
-        """The host's time in the function, less its pieces, its waits and the tape's writing."""
+        self._function_ms = 0.0
         self._call = call
         self._tracker = TensorTracker(self.tape, call.device, weights, budget_bytes)
         self._lowering = Lowering(self.tape, self._tracker, apart)
         self._generators = {generator._cdata for generator in call.inputs.generators}  # type: ignore[attr-defined]
         self._outer_watch = current.watch
         self._stopped_at_error = False
+
+    @property
+    def eager_ms(self) -> float:
+        """An estimate of the host's time in an unrecorded call, less its pieces and waits."""
+        return self._function_ms / _INTERCEPT_SLOWDOWN
 
     def record(self, function: Callable[..., Any]) -> Any:
         call, given = self._call, self._call.inputs
@@ -144,7 +150,7 @@ class Tracer:
         finally:
             current.tracer = None
             spent_ms = 1000 * (time.perf_counter() - started)
-            self.function_ms += spent_ms - self.pieces_ms - self.waited_ms
+            self._function_ms += spent_ms - self.pieces_ms - self.waited_ms
             if was_changed():
                 self.decline(CHANGES_ARGUMENTS)
                 stand_ins.write_back(self._call.inputs)
@@ -157,7 +163,7 @@ class Tracer:
             self._stopped_at_error = False
             return self._execute(op, args, kwargs)
         finally:
-            self.function_ms -= 1000 * (time.perf_counter() - started)
+            self._function_ms -= 1000 * (time.perf_counter() - started)
 
     def _record_operator(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         about, tape = describe(op), self.tape
@@ -189,7 +195,7 @@ class Tracer:
     def _execute(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         watch, started = self._outer_watch, time.perf_counter()
         result = op(*args, **kwargs) if watch is None else watch(op, args, kwargs)
-        self.function_ms += 1000 * (time.perf_counter() - started)
+        self._function_ms += 1000 * (time.perf_counter() - started)
         return result
 
     def _lower(self, op: Any, about: Operator, args: Any, kwargs: Any, result: Any) -> None:

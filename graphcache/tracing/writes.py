@@ -14,7 +14,7 @@ class WriteWatch:
     """A handler for `intercepted`. With `block`, it stops the call before such a write."""
 
     def __init__(self, block: bool = False, capturing: bool = False) -> None:
-        self.wrote = self.drew = False
+        self.wrote = self.drew = self.breaks_captures = False
         self.storages: set[int] = set()
         """Those written that the call did not make."""
         self.operators: list[Any] = []
@@ -31,6 +31,7 @@ class WriteWatch:
             return op(*args, **kwargs)
         if about.breaks_captures and self._capturing:
             raise Declined(f"capture failed: {op} waits for the device")
+        self.breaks_captures |= about.breaks_captures
         self.reads_data |= about.kind in WAITS
         if about.draws and is_drawing(about, args, kwargs):
             self.drew = True

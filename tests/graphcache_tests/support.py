@@ -18,6 +18,11 @@ class Always(Trial):
         return None
 
 
+class Never(Always):
+    def consider(self, layout, ledger, outlook):
+        return Decision(State.DECLINED, "test")
+
+
 def backend_for(device):
     return HostBackend() if device == "cpu" else None
 

@@ -7,8 +7,10 @@ import torch
 
 from graphcache import GraphCache, Payback, State
 from graphcache.host import HostBackend
+from graphcache.runtime.weights import Weights
+from graphcache.tracing import intercept
 
-from .support import guarded
+from .support import Always, assert_same_bits, captured, guarded, network
 
 
 class Timed:
@@ -118,9 +120,37 @@ def test_a_first_call_that_was_recorded_is_judged_without_its_pieces_cold_start(
 
     piece = GraphCache(slow_at_first, policy=Payback(), backend=timed.backend)
     outer = GraphCache(lambda x: piece(x) + 1, guarded=True, backend=timed.backend)
-    outer.expect(4)
+    outer.expect(5)
     outer.expect_repeats()
     assert [outer(torch.zeros(1000)).unique().item() for _ in range(2)] == [2, 2]
     (stats,) = outer.stats()
     assert (stats.replays, stats.fastest.pieces_ms) == (1, pytest.approx(1000))
     assert piece.stats()[0].state is State.WATCHING
+
+
+def test_a_piece_is_watched_on_one_call_alone():
+    timed, watched = Timed(replay_share=0.1), []
+
+    def step(x):
+        watched.append(intercept._active.handler is not None)
+        return timed.function(x)
+
+    piece = GraphCache(step, backend=timed.backend)
+    outer = guarded(lambda x: piece(x) + 1, "cpu", backend=timed.backend)
+    for _ in range(3):  # Eager, recorded, and replayed around the piece's capture.
+        outer(torch.zeros(100))
+    assert (watched, piece.stats()[0].replays) == ([False, True, False], 1)
+
+
+def test_an_eager_layout_seldom_checks_the_weights_but_its_capture_has_the_new_ones(monkeypatch):
+    model, x = network("cpu"), torch.ones(2, 64)
+    cache = GraphCache(model, policy=Payback(max_loss=0), backend=HostBackend())
+    captured(cache, x)
+    checks, refresh = [], Weights.refresh
+    monkeypatch.setattr(Weights, "refresh", lambda self: checks.append(self) or refresh(self))
+    captured(cache, x)
+    assert not checks
+    model[0].weight = torch.nn.Parameter(torch.randn(64, 64))
+    monkeypatch.setattr(Payback, "consider", Always.consider)
+    assert captured(cache, x).replays == 1
+    assert_same_bits(model(x), cache.__wrapped__(x))

@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from graphcache import GraphCache, GraphCacheWarning, State, opaque
 
-from .support import assert_same_bits, backend_for, cached, captured, guarded, network
+from .support import Never, assert_same_bits, backend_for, cached, captured, guarded, network
 
 BOTH = pytest.mark.parametrize("is_guarded", [False, True])
 
@@ -137,6 +137,16 @@ def test_a_nested_write_that_the_recording_never_met_happens_once(device):
     assert captured(outer, -torch.ones(2, device=device)).replays == 1
     outer(torch.tensor([-2.0, 5.0], device=device))
     assert count == 1
+
+
+def test_an_eager_piece_that_starts_to_write_does_so_once_a_call(device):
+    plain, wrapped = (nn.BatchNorm1d(4).to(device).eval() for _ in range(2))
+    cached(wrapped, device, policy=Never())
+    outer = guarded(lambda x: wrapped(x + 0) * x.max().item(), device, modules=[wrapped])
+    x = torch.randn(8, 4, device=device)
+    assert [captured(outer, x) for _ in range(2)][-1].state is State.KEPT
+    plain.train()(x), wrapped.train(), outer(x)
+    assert_same_bits(wrapped.running_mean, plain.running_mean)
 
 
 def test_an_opaque_step_that_writes_nothing_new_this_time_is_still_declined(device):

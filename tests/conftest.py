@@ -43,3 +43,6 @@ def pytest_runtest_setup(item):
         # Before a fixture hides the device from child processes. The count is kept once asked for.
         torch.cuda.init()
         torch.cuda.device_count()
+        # A process's first attention call changes the kernels' order, which is in a cache's key.
+        heads = torch.ones(1, 1, 8, 8, device="cuda")
+        torch.nn.functional.scaled_dot_product_attention(heads, heads, heads)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from torch import Tensor
 
-from graphcache.tensors.layout import lasting_copy
+from graphcache.tensors.layout import lasting_copies
 
 Clock = Callable[[], float]
 
@@ -37,7 +37,7 @@ class HostPool:
 
     def keep(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         self._nbytes += sum(tensor.nbytes for tensor in tensors)
-        return [lasting_copy(tensor) for tensor in tensors]
+        return lasting_copies(tensors)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         # A real capture runs nothing. This one must, so that counts as its first replay.

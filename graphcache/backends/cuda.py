@@ -8,7 +8,6 @@ Private names, for want of public ones:
 
 import contextlib
 import functools
-import gc
 import threading
 import time
 import warnings
@@ -18,7 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphcache.tensors.layout import lasting_copy
+from graphcache.collector import collection_paused
+from graphcache.tensors.layout import lasting_copies
 
 # The allocator aborts the process if a pool is destroyed while any capture is under way.
 _capturing = threading.Lock()
@@ -57,14 +57,14 @@ class CudaPool:
 
     def keep(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         # Elsewhere a small copy could land in a huge cached block, and hold all of it.
-        with _capturing, _collection_paused(), torch.cuda.use_mem_pool(self._pool, self._device):
-            return [lasting_copy(tensor) for tensor in tensors]
+        with _capturing, collection_paused(), torch.cuda.use_mem_pool(self._pool, self._device):
+            return lasting_copies(tensors)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()
         with (
             _capturing,
-            _collection_paused(),
+            collection_paused(),  # Collecting someone's old graph would invalidate the capture.
             torch.cuda.device(self._device),
             torch.cuda.stream(_capture_stream(self._device)),
             _own_cublas_workspace(),
@@ -178,15 +178,3 @@ def _own_cublas_workspace() -> Iterator[None]:
         yield
     finally:
         torch._C._cuda_clearCublasWorkspaces()
-
-
-@contextlib.contextmanager
-def _collection_paused() -> Iterator[None]:
-    """Collecting someone's old graph in mid-capture would invalidate the capture."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphcache.backends.base import Backend
+from graphcache.collector import collection_paused
 from graphcache.context import Scope, current
 from graphcache.errors import (
     CHANGES_ARGUMENTS,
@@ -127,7 +128,8 @@ class Dispatcher:
         scope.captured = True
         try:
             if self._options.guarded:
-                return self._record_and_capture(entry, call, budget, scope)
+                with collection_paused():  # It would search the growing tape again and again.
+                    return self._record_and_capture(entry, call, budget, scope)
             return self._capture(entry, call, budget)
         finally:
             if entry.graph is None and stats.state is State.TRIAL:

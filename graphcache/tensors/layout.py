@@ -45,8 +45,12 @@ def is_dense(tensor: Tensor) -> bool:
 
 
 def is_wrapper(tensor: Tensor) -> bool:
-    """Whether it is of a subclass that turns each operator into operators on other tensors."""
-    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return is_wrapper_type(type(tensor))
+
+
+def is_wrapper_type(kind: type[Tensor]) -> bool:
+    """Whether it is a subclass that turns each operator into operators on other tensors."""
+    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 class Layout(NamedTuple):
@@ -87,10 +91,10 @@ def exact_copy(tensor: Tensor) -> Tensor:
     return layout.view(layout.span(tensor).clone())
 
 
-def lasting_copy(tensor: Tensor) -> Tensor:
-    """Never an inference tensor, which a later call under no_grad could not refill."""
+def lasting_copies(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Never inference tensors, which a later call under no_grad could not refill."""
     with torch.inference_mode(False), torch.no_grad():
-        return exact_copy(tensor.detach())
+        return [exact_copy(tensor.detach()) for tensor in tensors]
 
 
 def same_bits(left: Tensor, right: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 import torch
 from torch.utils import _python_dispatch as dispatch
 
-from graphcache.tensors.layout import PLAIN_TENSORS
+from graphcache.tensors.layout import PLAIN_TENSORS, is_wrapper_type
 
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """Takes an operator with its arguments, and runs it."""
@@ -114,14 +114,10 @@ def _has_wrapper(values: Any) -> bool:
         elif (
             type(value) not in PLAIN_TENSORS
             and isinstance(value, torch.Tensor)
-            and _dispatches(type(value))
+            and is_wrapper_type(type(value))
         ):
             return True
     return False
-
-
-def _dispatches(kind: Any) -> bool:
-    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 class _InsideSubclass(dispatch.TorchDispatchMode):
@@ -132,7 +128,7 @@ class _InsideSubclass(dispatch.TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if any(map(_dispatches, types)):
+        if types and any(map(is_wrapper_type, types)):
             return NotImplemented  # The subclass turns this into operators on plain tensors.
         if (handler := _active.handler) is None:
             return op(*args, **(kwargs or {}))

@@ -37,6 +37,8 @@ class Lowering:
 
     def lower(self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any) -> None:
         match about.kind:
+            case Kind.TOTAL if about.aliases and result is args[0]:
+                return  # A conversion that had nothing to do.
             case Kind.METADATA:
                 return
             case Kind.VIEW if about.name in _SIMPLE_VIEWS and self._is_on_device(args[0], result):
@@ -166,7 +168,7 @@ class Lowering:
         self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any, given: list[Tensor]
     ) -> None:
         tracker = self._tracker
-        written = written_by(about, args, kwargs)
+        written = written_by(about, args, kwargs) if about.written else []
         unlisted = about.kind is Kind.UNLISTED
         if not written and not unlisted and args and result is args[0]:
             return  # A conversion that had nothing to do.
@@ -197,13 +199,13 @@ class Lowering:
         named = {
             name: self._encode(arg, about, False, exposed, reads) for name, arg in kwargs.items()
         }
-        writes = self._mark_written(written, varying)
+        writes = self._mark_written(written, varying) if written else []
         outputs = self._outputs(result, given, varying)
         if about.name in UNINITIALISED and type(outputs) is Slot:
             tracker.unwritten.add(self._tape.storages[outputs])
         pinned = unlisted and varying
         step = Step(function, encoded, named, reads, outputs, writes, pinned, operator=op)
-        if about.breaks_captures or op in self._apart:
+        if about.breaks_captures or (self._apart and op in self._apart):
             made = tensors_in([result])
             if written or set(map(storage_of, made)) & set(map(storage_of, given)) - {0}:
                 raise Declined(f"{op} cannot be captured")

@@ -1,7 +1,6 @@
 """What each operator means for a recording. Those not listed get the most careful treatment."""
 
 import enum
-import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -80,6 +79,13 @@ _BREAK_CAPTURES = {
 _OVERWRITE_INPUT = {"_linalg_eigvals", "linalg_eig", "linalg_eigvals"}
 READ_NUMBERS = {"linspace", "logspace"}
 """They take a tensor in place of a number, and read it on the host."""
+# They move or pick values, and so give the same bits whatever the kernel settings are.
+_EXACT = {
+    "all", "any", "cat", "clone", "contiguous", "fill_", "flatten", "gather", "index", "reshape",
+    "stack", "to", "_to_copy", "where", "zero_",
+}  # fmt: skip
+_COMPUTING = (Kind.TOTAL, Kind.INDEXING, Kind.UNLISTED)
+_SHAPED_BY_ARGUMENTS = (Kind.TOTAL, Kind.VIEW, Kind.FACTORY, Kind.HOST_CONSTANT)
 _UPDATE_SWITCHES = ("training", "use_input_stats", "train")
 
 
@@ -101,10 +107,23 @@ class Operator:
     kernel_matters: bool
     """Whether torch's settings may choose among its kernels."""
     breaks_captures: bool
+    may_wait: bool
+    """Whether the host may wait for the device in it."""
+    is_idle_if_empty: bool
+    """Whether it has done nothing that a replay must repeat, if its result is empty."""
 
 
-@functools.cache
+_described: dict[int, tuple[Operator, Any]] = {}
+"""By `id`, since an operator's hash is written in Python. The operator is kept alive here."""
+
+
 def describe(op: Any) -> Operator:
+    if (found := _described.get(id(op))) is None:
+        found = _described[id(op)] = _describe(op), op
+    return found[0]
+
+
+def _describe(op: Any) -> Operator:
     arguments = op._schema.arguments
     name = op.overloadpacket.__name__ if op.namespace == "aten" else str(op)
     written = tuple(
@@ -123,35 +142,39 @@ def describe(op: Any) -> Operator:
         (i, x.name, x.default_value) for i, x in enumerate(arguments) if x.name in stoppers
     )
     kind = _kind(op, name)
-    simple = torch.Tag.pointwise in op.tags or kind not in (
-        Kind.TOTAL,
-        Kind.INDEXING,
-        Kind.UNLISTED,
-    )
-    aliases = not written and any(value.alias_info is not None for value in op._schema.returns)
-    index = indices[0] if indices else None
-    breaks = name in _BREAK_CAPTURES
     return Operator(
-        name, kind, written, switch, index, draws, draw_switches, aliases, not simple, breaks
+        name=name,
+        kind=kind,
+        written=written,
+        write_switch=switch,
+        index_position=indices[0] if indices else None,
+        draws=draws,
+        draw_switches=draw_switches,
+        aliases=not written and any(value.alias_info is not None for value in op._schema.returns),
+        kernel_matters=kind in _COMPUTING
+        and not (torch.Tag.pointwise in op.tags or name in _EXACT),
+        breaks_captures=name in _BREAK_CAPTURES,
+        may_wait=kind in WAITS or kind is Kind.INDEXING or name == "to",
+        is_idle_if_empty=kind in _SHAPED_BY_ARGUMENTS and not written,
     )
 
 
 def written_by(about: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
-    def given(position: int, name: str) -> Any:
-        return args[position] if position < len(args) else kwargs.get(name)
-
     written = about.written
-    if about.write_switch is not None and given(*about.write_switch) is False:
+    if about.write_switch is not None and _given(args, kwargs, *about.write_switch) is False:
         written = tuple(each for each in written if not each[1].startswith("running_"))
-    return tensors_in(given(*each) for each in written)
+    return tensors_in([_given(args, kwargs, *each) for each in written])
 
 
 def is_drawing(about: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """By the arguments, since `rrelu` draws nothing on some data."""
-    return about.draws and not any(
-        (args[position] if position < len(args) else kwargs.get(name, default)) == 0
-        for position, name, default in about.draw_switches
-    )
+    return about.draws and not any(_given(args, kwargs, *each) == 0 for each in about.draw_switches)
+
+
+def _given(
+    args: Sequence[Any], kwargs: dict[str, Any], position: int, name: str, default: Any = None
+) -> Any:
+    return args[position] if position < len(args) else kwargs.get(name, default)
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:

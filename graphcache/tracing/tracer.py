@@ -31,14 +31,13 @@ from graphcache.tensors.torch_state import (
 from graphcache.tracing import guards, patches
 from graphcache.tracing.intercept import intercepted
 from graphcache.tracing.lowering import Lowering
-from graphcache.tracing.ops import WAITS, Kind, Operator, describe, is_drawing, tensors_in
+from graphcache.tracing.ops import Kind, Operator, describe, is_drawing, tensors_in
 from graphcache.tracing.tape import Piece, Slot, Step, Tape
 from graphcache.tracing.tensor_tracker import TensorTracker
 from graphcache.tracing.writes import WriteWatch
 
-_NO_EFFECT_IF_EMPTY = (Kind.TOTAL, Kind.VIEW, Kind.FACTORY, Kind.HOST_CONSTANT)
-# Each operator's way into Python and out again lies outside any clock here. Measured: 1.5 to 2.
-_INTERCEPT_SLOWDOWN = 1.8
+# How many times as long a call of many small operators takes while it is recorded.
+_SLOWDOWN = 2.7
 
 
 class Tracer:
@@ -56,18 +55,14 @@ class Tracer:
         self.outputs: list[Tensor] = []
         self.waited_ms = 0.0
         self.pieces_ms = 0.0
-        self._function_ms = 0.0
+        self.eager_ms = 0.0
+        """An estimate of the host's time in an unrecorded call, less its pieces and waits."""
         self._call = call
         self._tracker = TensorTracker(self.tape, call.device, weights, budget_bytes)
         self._lowering = Lowering(self.tape, self._tracker, apart)
         self._generators = {generator._cdata for generator in call.inputs.generators}  # type: ignore[attr-defined]
         self._outer_watch = current.watch
         self._stopped_at_error = False
-
-    @property
-    def eager_ms(self) -> float:
-        """An estimate of the host's time in an unrecorded call, less its pieces and waits."""
-        return self._function_ms / _INTERCEPT_SLOWDOWN
 
     def record(self, function: Callable[..., Any]) -> Any:
         call, given = self._call, self._call.inputs
@@ -150,36 +145,25 @@ class Tracer:
         finally:
             current.tracer = None
             spent_ms = 1000 * (time.perf_counter() - started)
-            self._function_ms += spent_ms - self.pieces_ms - self.waited_ms
+            self.eager_ms = (spent_ms - self.pieces_ms - self.waited_ms) / _SLOWDOWN
             if was_changed():
                 self.decline(CHANGES_ARGUMENTS)
                 stand_ins.write_back(self._call.inputs)
 
     def _on_operator(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        started = time.perf_counter()
-        try:
-            if self.listening:
-                return self._record_operator(op, args, kwargs)
+        if not self.listening:
             self._stopped_at_error = False
             return self._execute(op, args, kwargs)
-        finally:
-            self._function_ms -= 1000 * (time.perf_counter() - started)
-
-    def _record_operator(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        about, tape = describe(op), self.tape
+        about = describe(op)
         self.listening = False
         try:
-            # Half of all operators are views, which no state changes unless gradients are tracked.
-            if about.kind is not Kind.VIEW or not args or args[0].requires_grad:
-                tape.state = tape.state.updated(about.kernel_matters)
             if about.draws and is_drawing(about, args, kwargs):
                 return self._draw(op, about, args, kwargs)
-            if about.kind in WAITS or about.kind is Kind.INDEXING or about.name == "to":
+            if about.may_wait:
                 result = self._timed(self._execute, op, args, kwargs)
             else:
                 result = self._execute(op, args, kwargs)
-            empty = type(result) is Tensor and not result.numel() and not about.written
-            if not (empty and about.kind in _NO_EFFECT_IF_EMPTY):
+            if not (about.is_idle_if_empty and type(result) is Tensor and not result.numel()):
                 self._lower(op, about, args, kwargs, result)
             return result
         except torch.OutOfMemoryError:
@@ -193,16 +177,18 @@ class Tracer:
             self.listening = self.refusal is None
 
     def _execute(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        watch, started = self._outer_watch, time.perf_counter()
-        result = op(*args, **kwargs) if watch is None else watch(op, args, kwargs)
-        self._function_ms += 1000 * (time.perf_counter() - started)
-        return result
+        watch = self._outer_watch
+        return op(*args, **kwargs) if watch is None else watch(op, args, kwargs)
 
     def _lower(self, op: Any, about: Operator, args: Any, kwargs: Any, result: Any) -> None:
         try:
             if torch._C._len_torch_dispatch_stack():
                 raise Declined("enters a dispatch mode")
-            tracked = torch.is_grad_enabled() and about.kind is not Kind.VIEW
+            is_view = about.kind is Kind.VIEW
+            # Half of all operators are views, which no state changes unless gradients are tracked.
+            if not is_view or not args or args[0].requires_grad:
+                self.tape.state = self.tape.state.updated(about.kernel_matters)
+            tracked = not is_view and torch.is_grad_enabled()
             if tracked and any(tensor.requires_grad for tensor in tensors_in([result])):
                 raise Declined("takes gradients inside the call")
             self._lowering.lower(op, about, args, kwargs, result)
@@ -261,6 +247,7 @@ class Tracer:
 
     def _draw(self, op: Any, about: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         generators = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)]
+        self.tape.state = self.tape.state.updated(about.kernel_matters)
         result = self._execute(op, args, kwargs)
         if generators and generators[0]._cdata in self._generators:  # type: ignore[attr-defined]
             with self._declining():

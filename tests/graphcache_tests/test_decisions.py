@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from graphcache import GraphCache, Payback, State
+from graphcache.collector import collection_paused
 from graphcache.host import HostBackend
 from graphcache.runtime.weights import Weights
 from graphcache.tracing import intercept
@@ -154,3 +155,16 @@ def test_an_eager_layout_seldom_checks_the_weights_but_its_capture_has_the_new_o
     monkeypatch.setattr(Payback, "consider", Always.consider)
     assert captured(cache, x).replays == 1
     assert_same_bits(model(x), cache.__wrapped__(x))
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_garbage_collection_rests_until_the_last_of_overlapping_pauses_ends(enabled):
+    (gc.enable if enabled else gc.disable)()
+    first, second = collection_paused(), collection_paused()
+    try:
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert not gc.isenabled()
+        second.__exit__(None, None, None)
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()

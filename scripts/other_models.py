@@ -73,13 +73,14 @@ def compare(name: str, precision: torch.dtype, compiled: bool) -> None:
         model = build().to(precision).eval()
     calls = [inputs("cuda") for _ in range(CALLS)]
     calls = [(tuple(x.to(precision) for x in args), kwargs) for args, kwargs in calls]
-    ways: dict[str, Any] = {"plain": copy.deepcopy(model), "guarded": copy.deepcopy(model)}
-    caches = {
-        way: GraphCache(ways[way], guarded=way == "guarded", policy=Trial(), warn=False)
-        for way in ways
-    }
+    ways: dict[str, Any] = {}
+    caches = {}
     if compiled:
-        ways = {"torch.compile": torch.compile(copy.deepcopy(model), mode="reduce-overhead")}
+        ways["torch.compile"] = torch.compile(copy.deepcopy(model), mode="reduce-overhead")
+    else:
+        for way in ("plain", "guarded"):
+            ways[way] = copy.deepcopy(model)
+            caches[way] = GraphCache(ways[way], guarded=way != "plain", policy=Trial(), warn=False)
     with torch.inference_mode():
         timed(model, calls[:5], None)  # Loads the kernels, for every way alike.
         eager_s, expected, _ = timed(model, calls, None)

@@ -3,6 +3,8 @@
 Private names:
 - `PowerTransform._optimize_lambdas`, half of the recipe's kernel launches.
 - `RecipeExecution`, as the global through which the model's `fit` fits its recipe.
+
+Every name is looked up when it is used, so that a source without it can still be timed eagerly.
 """
 
 import copy
@@ -12,11 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import sdm
-import sdm.processing as sp
 import torch
 from torch import Tensor
 
-_NUMERICAL, _CATEGORICAL = sdm.Stype.numerical, sdm.Stype.categorical
+_NUMERICAL, _CATEGORICAL = "numerical", "categorical"
 # They draw nothing and treat all estimators alike, so they may run ahead of the recipe.
 _READ_LEVELS = {"AlignCategories", "AddCategoryCounts"}
 _CODE_TYPES = {torch.float32: torch.int32, torch.float64: torch.int64}
@@ -93,18 +94,19 @@ def level_encoder(recipe: Any) -> Any:
     for count, step in enumerate(steps, 1):
         name = type(getattr(step, "processor", step)).__name__
         if name == "ToNumerical":
-            return sp.Sequential(*steps[:count])
+            return sdm.processing.Sequential(*steps[:count])
         if name not in _READ_LEVELS:
             break
     return None
 
 
 def _categorical_steps(recipe: Any) -> list[Any]:
-    first = next(iter(recipe.features)) if isinstance(recipe.features, sp.Sequential) else None
-    if not isinstance(first, sp.StypeDispatch) or "categorical" not in first.processors:
+    sequential, dispatch = sdm.processing.Sequential, sdm.processing.StypeDispatch
+    first = next(iter(recipe.features)) if isinstance(recipe.features, sequential) else None
+    if not isinstance(first, dispatch) or _CATEGORICAL not in first.processors:
         return []
-    branch = first.processors["categorical"]
-    return list(branch) if isinstance(branch, sp.Sequential) else []
+    branch = first.processors[_CATEGORICAL]
+    return list(branch) if isinstance(branch, sequential) else []
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ class Unpack:
 
     def put_into(self, recipe: Any) -> None:
         rest = _categorical_steps(recipe)[self.steps :]
-        next(iter(recipe.features)).processors["categorical"] = sp.Sequential(self, *rest)
+        branches = next(iter(recipe.features)).processors
+        branches[_CATEGORICAL] = sdm.processing.Sequential(self, *rest)
 
 
 class Levels:

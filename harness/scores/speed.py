@@ -3,7 +3,7 @@
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from harness.scores.estimates import ALPHA, Estimate, weighted
 from harness.store.records import GraphEvent
 
 _ONE_OF_A_KIND = {GraphEvent.CAPTURE, GraphEvent.GUARD_FAILED}
+_REPLAYED = {GraphEvent.REPLAY, GraphEvent.PIECES}
 # A split with none like it is taken to be this much noisier than the others.
 _LONE_SPLIT_NOISE = 2
 # Past this, "no change larger than" would say nothing.
@@ -71,8 +72,8 @@ def speedup(
     ratios = np.log(baseline / candidate)
     weights = ((baseline / baseline.sum()) ** 2 + (candidate / candidate.sum()) ** 2) / 2
     alike = defaultdict(list)
-    for position, pair in enumerate(events):
-        alike[position if _ONE_OF_A_KIND.intersection(pair) else pair].append(position)
+    for position, kind in enumerate(_kinds(events)):
+        alike[kind].append(position)
     # One scatter for all groups: two first calls alone would leave a single degree of freedom.
     freedom = len(ratios) - len(alike)
     if not freedom:
@@ -80,6 +81,17 @@ def speedup(
     scatter = sum(len(group) * ratios[group].var() for group in alike.values()) / freedom
     weights[[group[0] for group in alike.values() if len(group) == 1]] *= _LONE_SPLIT_NOISE**2
     return Estimate(value, float(scatter * weights.sum()), freedom)
+
+
+def _kinds(events: Sequence[tuple[str, str]]) -> Iterator[Hashable]:
+    """A capture changes how much of a call replays, so replays on either side of it differ."""
+    captures = 0
+    for position, pair in enumerate(events):
+        captures += GraphEvent.CAPTURE in pair
+        if _ONE_OF_A_KIND.intersection(pair):
+            yield position
+        else:
+            yield (pair, captures) if _REPLAYED.intersection(pair) else pair
 
 
 def summed(estimates: Sequence[Estimate], baseline_s: Sequence[float]) -> Estimate:

@@ -78,6 +78,15 @@ def test_a_capture_is_no_noise_and_the_interval_still_holds():
     assert np.mean([d.low < before.sum() / after.sum() < d.high for d in described]) > 0.95
 
 
+def test_a_replay_before_its_pieces_were_captured_is_no_noise_either():
+    random = np.random.default_rng(0)
+    before, after = np.array([490] + [83] * 29), np.array([630, 60, 75] + [13] * 27)
+    events = [("eager", event) for event in ["capture", "replay", "capture"] + ["replay"] * 27]
+    estimate = speed.speedup(*(t * random.lognormal(0, 0.03, 30) for t in (before, after)), events)
+    found = speed.judge(estimate)
+    assert found.low < before.sum() / after.sum() < found.high < 1.2 * found.low
+
+
 def test_two_slow_first_calls_do_not_hide_a_plain_gain():
     random = np.random.default_rng(0)
     before, after = np.array([460] + [70] * 29), np.array([450, 72, 115] + [40] * 27)

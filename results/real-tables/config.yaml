@@ -17,7 +17,6 @@ datasets: null
 max_splits: null
 baseline: eager
 candidates:
-- graph
 - graph_full
 variants:
   eager:

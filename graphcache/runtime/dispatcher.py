@@ -164,10 +164,13 @@ class Dispatcher:
         if probing:
             reserved = self._backend.reserved_bytes(call.device)
             random_state = global_random_state(call.device)
-        stopwatch = self._backend.stopwatch(call.device)
+        stopwatch, was_pure = self._backend.stopwatch(call.device), entry.is_pure
         result = self._run_eagerly(entry, call)
         stopwatch.stop()
-        self.entries.time(entry, stopwatch, scope.pieces if self._options.guarded else ())
+        # The one watch that proves it pure slows the host, and so hides a backlog. A first call
+        # is slow anyway.
+        if entry.is_pure == was_pure or not entry.stats.eager_ms:
+            self.entries.time(entry, stopwatch, scope.pieces if self._options.guarded else ())
         if probing:
             grown = self._backend.reserved_bytes(call.device) - reserved
             entry.stats.eager_bytes = max(entry.stats.eager_bytes, grown)

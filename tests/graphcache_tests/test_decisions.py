@@ -84,8 +84,9 @@ def test_a_hint_decides_whether_a_capture_pays(calls, graphs):
 def test_a_replay_in_which_a_nested_cache_captures_is_not_timed():
     timed = Timed(replay_share=0.1)
     outer = guarded(lambda x: timed.cache(x) + 1, "cpu", backend=timed.backend)
-    for _ in range(4):  # Eager, recorded, replayed around the nested capture, replayed.
-        outer(torch.zeros(100))
+    # Eager, recorded, the piece's second timing, replayed around its capture, replayed.
+    for call in (outer, outer, timed.cache, outer, outer):
+        call(torch.zeros(100))
     (stats,) = outer.stats()
     assert (stats.replays, stats.replay_ms) == (2, [pytest.approx(10)])
 
@@ -138,9 +139,24 @@ def test_a_piece_is_watched_on_one_call_alone():
 
     piece = GraphCache(step, backend=timed.backend)
     outer = guarded(lambda x: piece(x) + 1, "cpu", backend=timed.backend)
-    for _ in range(3):  # Eager, recorded, and replayed around the piece's capture.
+    for _ in range(4):  # Eager, recorded, and replayed around the piece's timing and capture.
         outer(torch.zeros(100))
-    assert (watched, piece.stats()[0].replays) == ([False, True, False], 1)
+    assert (watched, piece.stats()[0].replays) == ([False, True, False, False], 1)
+
+
+def test_a_piece_is_not_judged_on_a_call_that_its_watch_slowed():
+    timed, cold = Timed(replay_share=1), iter([5.0])
+
+    def step(x):
+        timed.now += next(cold, 0.0) + (intercept._active.handler is not None)
+        return timed.function(x)
+
+    piece = GraphCache(step, backend=timed.backend)
+    outer = guarded(lambda x: piece(x) + 1, "cpu", backend=timed.backend)
+    for _ in range(6):
+        outer(torch.zeros(100))
+    (stats,) = piece.stats()
+    assert (stats.eager_ms, stats.state) == (pytest.approx([5100, 100]), State.DROPPED)
 
 
 def test_an_eager_layout_seldom_checks_the_weights_but_its_capture_has_the_new_ones(monkeypatch):

@@ -37,7 +37,7 @@ class Lowering:
 
     def lower(self, op: Any, about: Operator, args: Args, kwargs: Kwargs, result: Any) -> None:
         match about.kind:
-            case Kind.TOTAL if about.aliases and result is args[0]:
+            case Kind.TOTAL | Kind.VIEW if not about.written and args and result is args[0]:
                 return  # A conversion that had nothing to do.
             case Kind.METADATA:
                 return
@@ -77,7 +77,7 @@ class Lowering:
             self._tape.add(Step(Tensor.copy_, (target, seen), {}, [target, seen], None, writes))
 
     def _is_on_device(self, given: Tensor, result: Tensor) -> bool:
-        return result is not given and result.numel() > 0 and given.device == self._tracker.device
+        return result.numel() > 0 and given.device == self._tracker.device
 
     def _simple_view(self, op: Any, args: Args, kwargs: Kwargs, result: Tensor) -> None:
         source = self._tracker.slot(args[0])
@@ -170,8 +170,6 @@ class Lowering:
         tracker = self._tracker
         written = written_by(about, args, kwargs) if about.written else []
         unlisted = about.kind is Kind.UNLISTED
-        if not written and not unlisted and args and result is args[0]:
-            return  # A conversion that had nothing to do.
         reads_values = about.kind not in (Kind.FACTORY, Kind.VIEW)
         varying = reads_values and any([tracker.varies(tensor) for tensor in given])
         if unlisted and not written and not _only_tensors(result):

@@ -54,6 +54,10 @@ class Worker:
             )
         self.ask("start", setup, "cpu" if device.gpu is None else "cuda")
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def await_start(self, limit_s: float) -> None:
         self.description = self.record(WorkerRecord, self._receive(limit_s, "limits.start_s"))
 

@@ -80,12 +80,14 @@ def schema(table: Any) -> Hashable:
 
 
 def rarest_level(table: Any) -> float:
-    """How many rows have it."""
+    """How many rows have it. Gaps count as a level: AutoGluon turns a level of one row into one."""
     sizes = torch.tensor([each.numel() for each in table.categorical.categories], dtype=torch.long)
     if not sizes.any():
         return float("inf")
     codes, starts = table.categorical.code, (sizes.cumsum(0) - sizes).to(table.device)
-    return int(torch.bincount((codes + starts)[codes >= 0], minlength=int(sizes.sum())).min())
+    levels = torch.bincount((codes + starts)[codes >= 0], minlength=int(sizes.sum()))
+    gaps = (codes < 0).sum(0)
+    return int(torch.cat([levels, gaps[gaps > 0]]).min())
 
 
 def level_encoder(recipe: Any) -> Any:

@@ -21,13 +21,13 @@ from .test_accelerate import MODELS, OPTIONS, assert_same_table, pair
 pytestmark = pytest.mark.usefixtures("thin_networks")
 
 
-def fold(seed, device, levels, rows=64, rare=True):
+def fold(seed, device, levels, rows=64, rare=True, gaps=1):
     """Its names, its levels and their order all differ with the seed."""
     random = np.random.default_rng(seed)
     towns = np.resize([f"t{seed}{i}" for i in random.permutation(levels)], rows + 8).astype(object)
     if rare:
         towns[[0, rows]] = "rare", "unseen"
-    towns[[1, rows + 1]] = None
+    towns[[*range(1, gaps + 1), rows + 1]] = None
     names = [f"{name}{seed}" for name in ("size", "town", "grade")]
     columns = random.normal(size=rows + 8), towns, random.permutation(rows + 8) % 3
     frame = pd.DataFrame(dict(zip(names, columns, strict=True)))
@@ -110,10 +110,12 @@ def test_what_the_folds_so_far_say():
         return [folds.see(table[0]).name for table in tables]
 
     common, other, rare = (
-        fold(0, "cpu", 3, rare=False),
-        fold(0, "cpu", 4, rare=False),
-        fold(0, "cpu", 3),
+        fold(0, "cpu", 3, rare=False, gaps=4),
+        fold(0, "cpu", 4, rare=False, gaps=4),
+        fold(0, "cpu", 3, gaps=4),
     )
+    assert said(fold(0, "cpu", 3, rare=False, gaps=0)) == ["SAME"]
+    assert said(fold(0, "cpu", 3, rare=False, gaps=1)) == ["OTHER_LEVELS"]
     assert said(common, common, other, common) == ["SAME", "UNKNOWN", *["OTHER_LEVELS"] * 2]
     assert said(rare, rare) == ["OTHER_LEVELS", "UNKNOWN"]  # As for one table, asked again.
     assert Folds().see(rare[0]) is Likeness.UNKNOWN

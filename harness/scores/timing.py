@@ -77,9 +77,11 @@ def replicates_due(run: Run) -> int:
     have = len(run.replicates)
     if run.missing or have >= LOOKS[-1] or (have in LOOKS and _is_clear(run)):
         return have
-    spent_s = sum(map(_seconds, run.replicates))
-    affordable = int(have * budget_s / max(spent_s, 1e-9))
-    return max(have, min(affordable, next_look(have)))
+    seconds, period = [*map(_seconds, run.replicates)], LOOKS[0]
+    while len(seconds) < next_look(have):
+        # One replicate pays for starting the workers of several, and that cost recurs.
+        seconds.append(seconds[-period] if len(seconds) >= period else float(np.mean(seconds)))
+    return max(have, int((np.cumsum(seconds) <= budget_s).sum()))
 
 
 def next_look(have: int) -> int:

@@ -65,6 +65,15 @@ def test_auto_stops_at_a_clear_answer_or_at_its_budget():
     assert due == [4, 6, 8]
 
 
+@pytest.mark.parametrize(("budget_s", "due"), [(80, 4), (86, 6)])
+def test_the_budget_must_cover_the_next_start_of_workers(budget_s, due):
+    times = np.random.default_rng(0).lognormal(0, 0.3, (4, 1, 2, 3))
+    run = run_in_memory(times, replicates="auto", replicates_budget_s=budget_s)
+    (first,) = run.results.values()
+    first.startup_s = 40  # For all four replicates, which take a second each.
+    assert timing.replicates_due(run) == due
+
+
 @pytest.mark.parametrize(
     ("replicates", "splits", "gap", "said"),
     [

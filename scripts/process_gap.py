@@ -26,6 +26,7 @@ from harness.running.jobs import turn_order
 from harness.running.process import Worker, call_together
 
 LIMIT_S = 900
+FACTORS = ["addresses", "malloc"]
 PERSONALITIES = {"random": 0, "fixed": 0x0040000}  # ADDR_NO_RANDOMIZE, which children inherit.
 KEEPS_MEMORY = "glibc.malloc.trim_threshold=1073741824:glibc.malloc.mmap_threshold=33554432"
 MALLOCS = {"default": {}, "tuned": {"GLIBC_TUNABLES": f"{KEEPS_MEMORY}:glibc.malloc.hugetlb=1"}}
@@ -51,28 +52,40 @@ def take_turns(workers: dict[Worker, dict[str, str]], rounds: int) -> Iterator[d
     for number in range(rounds):
         for turn, worker in enumerate(turn_order([*workers], number * 5)):
             seconds = worker.call("run_split", 0, limit_s=LIMIT_S)[0]["time_infer_s"]
-            core = int(Path(f"/proc/{worker.pid}/stat").read_text().split()[38])
-            place = {"round": number, "turn": turn, "process": worker.pid, "core": core}
+            place = {"round": number, "turn": turn, "process": worker.pid}
             yield {**workers[worker], **place, "seconds": seconds}
 
 
 def spreads(turns: pd.DataFrame) -> pd.Series:
     """Standard deviations in percent: of a process's turns, and between processes beyond that."""
-    times = turns.pivot(index="round", columns="process", values="seconds").map(math.log)
-    times = times.sub(times.mean(axis=1), axis=0)
-    within = times.var().mean() * times.shape[1] / (times.shape[1] - 1)
-    between = max(times.mean().var() - within / len(times), 0)
-    found = {"within": 100 * within**0.5, "between": 100 * between**0.5}
-    return pd.Series({"median ms": 1000 * turns["seconds"].median(), **found})
+    logs, alike = 100 * turns["seconds"].map(math.log), [turns[k] for k in ("round", *FACTORS)]
+    groups = logs.groupby(alike)
+    gaps = (logs - groups.transform("mean")) / (1 - 1 / groups.transform("size")) ** 0.5
+    by_process = gaps.groupby(turns["process"])
+    within = by_process.var().mean()
+    between = max((by_process.mean() ** 2 - within / by_process.size()).mean(), 0)
+    return pd.Series({"within": within**0.5, "between": between**0.5})
+
+
+def summarise(turns: pd.DataFrame) -> None:
+    print("Median prediction, ms")
+    print((1000 * turns.pivot_table("seconds", FACTORS, "cores", aggfunc="median")).round(1))
+    print("Standard deviation among processes of one kind, %")
+    print(turns.groupby("cores")[[*turns]].apply(spreads).round(1))
+    usual = turns.groupby(["cores", "round", *FACTORS])["seconds"].transform("median")
+    by_turn = (turns["seconds"] / usual).groupby(turns["turn"]).mean()
+    print(f"By place in the order of turns: {by_turn.min():.3f}x to {by_turn.max():.3f}x")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", help="as for `harness run`; its first dataset")
-    parser.add_argument("--each", type=int, default=4, help="processes of each of the four kinds")
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--each", type=int, default=3, help="processes of each of the four kinds")
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--csv", type=Path, help="where to save every turn")
     options = parser.parse_args()
+    if min(options.each, options.rounds) < 2:
+        parser.error("a spread needs --each and --rounds of 2 or more")
     config = compose([*options.overrides, "candidates=[]"])
     device = choose_devices(config.gpus, 1)[0]
     plan, rows = make_plan(config, device.gpu is not None), []
@@ -88,8 +101,7 @@ def main() -> None:
     if options.csv:
         turns.to_csv(options.csv, index=False)
     print(f"{card}, {plan.experiment.data} data, {plan.experiment.weights.kind} weights")
-    for factors in (["cores"], ["cores", "addresses"], ["cores", "malloc"]):
-        print(turns.groupby(factors)[["round", "process", "seconds"]].apply(spreads).round(1))
+    summarise(turns)
 
 
 if __name__ == "__main__":

@@ -143,7 +143,7 @@ class Limits:
     """A worker that takes longer over one split counts as hung."""
     start_s: float = 900.0
     replicates_s: float = 600.0
-    """`replicates=auto` starts no replicate that would end past this."""
+    """`replicates=auto` starts no replicate that it expects to end past this."""
     download_stall_s: float = 20.0
     """A download that brings nothing for this long is stopped."""
     download_attempts: int = 3

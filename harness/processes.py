@@ -1,12 +1,15 @@
 """Child processes that import what their parent does, and end when it ends."""
 
 import contextlib
+import gc
+import importlib
 import os
 import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import ModuleType
 
 
 def child_environment(first_on_path: str | None = None) -> dict[str, str]:
@@ -20,6 +23,16 @@ def child_environment(first_on_path: str | None = None) -> dict[str, str]:
     environment["PYTHONUNBUFFERED"] = "1"
     environment.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # Or boto3 probes for a cloud.
     return environment
+
+
+def import_quickly(module: str) -> ModuleType:
+    """A fifth of a large import would go into searching its lasting objects for garbage."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def end_with_parent() -> None:

@@ -1,7 +1,6 @@
 """Runs a download in a child process, because none of the clients can be trusted to time out."""
 
 import contextlib
-import importlib
 import json
 import os
 import socket
@@ -16,7 +15,7 @@ import psutil
 from tqdm import tqdm
 
 from harness.config import Limits
-from harness.processes import child_environment, end_with_parent, kill, last_line
+from harness.processes import child_environment, end_with_parent, import_quickly, kill, last_line
 
 _IMPORT_LIMIT_S = 120.0
 _BUSY_LIMIT_S = 1800.0
@@ -122,7 +121,7 @@ def _meter_replies(meter: Path) -> None:
 def _serve() -> None:
     end_with_parent()
     module, _, name = sys.argv[1].rpartition(".")
-    function = getattr(importlib.import_module(module), name)
+    function = getattr(import_quickly(module), name)
     _meter_replies(Path(sys.argv[3]))
     try:
         function(*json.loads(sys.argv[2]))

@@ -1,7 +1,6 @@
 """A worker process: loads one engine, then does what its parent asks."""
 
 import faulthandler
-import importlib
 import os
 import signal
 import sys
@@ -14,7 +13,7 @@ from harness.assets.sources import Source
 from harness.disk import code_sha256
 from harness.engines.protocol import Engine, Setup
 from harness.errors import InputError, first_line
-from harness.processes import end_with_parent
+from harness.processes import end_with_parent, import_quickly
 
 
 def main() -> None:
@@ -56,7 +55,7 @@ def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:
     module, _, name = setup.engine.rpartition(".")
     proof = _prove_source(setup.source) if setup.source and setup.source.built else {}
     try:
-        engine_class = getattr(importlib.import_module(module), name)
+        engine_class = getattr(import_quickly(module), name)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"{setup.engine} does not import: {error}. Install or mend it.") from error
     engine = engine_class(setup, device)
@@ -68,7 +67,7 @@ def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:
 def _prove_source(source: Source) -> dict[str, str]:
     """Checks where the package really came from, and hashes the files that are there."""
     try:
-        package = importlib.import_module(source.package.name)
+        package = import_quickly(source.package.name)
     except Exception as error:
         raise InputError(
             f"it does not import ({type(error).__name__}: {error}). "

@@ -1,10 +1,12 @@
-"""The node's cores and driver, and what Slurm is asked for."""
+"""The node's cores and driver, a worker's start, and what Slurm is asked for."""
 
+import gc
 import os
 
 import pytest
 
 from harness.compose import compose
+from harness.processes import import_quickly
 from harness.running import cores
 from harness.running.devices import choose_devices
 from harness.running.provenance import new_launch
@@ -71,3 +73,11 @@ def test_slurm_is_asked_for_its_gpu_in_one_way_and_never_retries_a_timeout(
 def test_a_copy_without_its_history_is_told_its_commit(monkeypatch):
     monkeypatch.setenv("HARNESS_COMMIT", "abc123")
     assert new_launch().harness_commit == "abc123"
+
+
+def test_garbage_collection_rests_during_a_large_import_alone(tmp_path, monkeypatch):
+    (tmp_path / "looks.py").write_text("import gc\nraise ImportError(gc.isenabled())")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError, match="False"):
+        import_quickly("looks")
+    assert gc.isenabled()

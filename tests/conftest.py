@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -32,6 +33,10 @@ def real_data():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="module")
 def device(request):
     return request.param
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection searches all of torch, for most of a second.
 
 
 def pytest_runtest_setup(item):

@@ -6,9 +6,11 @@ import sys
 import time
 from pathlib import Path
 
+import hydra
 import numpy as np
 import pandas as pd
 import pytest
+from hydra.core.config_store import ConfigStore
 
 from harness.cli import main
 from harness.report import plots
@@ -23,6 +25,22 @@ FAKE = [
 @pytest.fixture(autouse=True)
 def few_bootstrap_rounds(monkeypatch):
     monkeypatch.setattr("harness.scores.elo._BOOTSTRAP_ROUNDS", 5)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def configs_composed_once():
+    """Hydra takes longer than a fake run does, and most tests ask it for the same config."""
+    compose, known = hydra.compose, {}
+
+    def remembering(name, overrides):
+        key = repr((name, overrides, ConfigStore.instance().repo["schema.yaml"].node))
+        if key not in known or "hydra.searchpath" in key:  # A test may change its own files.
+            known[key] = compose(name, overrides)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hydra, "compose", remembering)
+        yield
 
 
 @pytest.fixture(autouse=True)

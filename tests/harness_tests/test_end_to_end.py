@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import sdm
+import sdm.models.kumo.tabular.model as kumo
 import torch
 
 from harness.assets.weights import Weights
@@ -20,6 +21,7 @@ from .repositories import Repository
 
 REPOSITORY, REVISION = SPEC.checkpoints.repository, SPEC.checkpoints.revision
 MODEL_FILE = "sdm/models/kumo/tabular/model.py"
+THIN = {"num_embedding_layers": 1, "num_icl_layers": 2}
 PATCH = """
 _forward = _KumoTabular.forward
 def _changed(self, x, y, categorical_mask, *, cache=None):
@@ -40,6 +42,15 @@ def small_run(lab):
         "threads=1",
         f"out={lab.out}",
     ]
+
+
+@pytest.fixture
+def thin_source(lab):
+    """A repository of the real package with a network of few layers, and its model's text."""
+    repo = Repository(lab.folder / "repo", Path(sdm.__file__).parent)
+    source = (repo.path / MODEL_FILE).read_text() + f'MODEL_KWARGS["small"].update({THIN})\n'
+    repo.commit({MODEL_FILE: source})
+    return repo, source
 
 
 def checkpoint(task, path):
@@ -86,13 +97,14 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
     assert pd.read_csv(lab.out / "splits.csv").prediction_sha256.nunique() == 2
 
 
-def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run):
-    repo = Repository(lab.folder / "repo", Path(sdm.__file__).parent)
-    source = (repo.path / MODEL_FILE).read_text()
-    slow = "import time; time.sleep(2); return out"  # Far beyond what a busy machine adds.
+def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run, thin_source):
+    repo, source = thin_source
+    slow = "import time; time.sleep(1); return out"  # Far beyond what a busy machine adds.
     repo.branch("slow", {MODEL_FILE: source + PATCH.format(slow)})
     repo.branch("off", {MODEL_FILE: source + PATCH.format("return out * 1.0001")})
-    checkpoint("regression", lab.folder / "weights" / "regressor.pt")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(kumo.MODEL_KWARGS, "small", kumo.MODEL_KWARGS["small"] | THIN)
+        checkpoint("regression", lab.folder / "weights" / "regressor.pt")
     third = [f"+variants.off.repo={repo.path}", "+variants.off.ref=off", "candidates=[head,off]"]
     options = [
         f"model.weights={lab.folder / 'weights'}",
@@ -112,11 +124,8 @@ def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run
     assert 0 < changed["differences"][0]["max_abs"] < 1e-2
 
 
-def test_a_branch_that_spoils_a_way_that_is_not_timed_fails(lab, small_run):
-    repo = Repository(lab.folder / "repo", Path(sdm.__file__).parent)
-    thin = 'MODEL_KWARGS["small"].update(num_embedding_layers=1, num_icl_layers=2)\n'
-    source = (repo.path / MODEL_FILE).read_text() + thin
-    repo.commit({MODEL_FILE: source})
+def test_a_branch_that_spoils_a_way_that_is_not_timed_fails(lab, small_run, thin_source):
+    repo, source = thin_source
     spoil = (
         "_ = cache and cache.is_recording and cache['icl_block.layer0'].value.zero_(); return out"
     )
@@ -143,15 +152,13 @@ def test_a_source_that_asks_for_another_revision_gets_the_runs_files(
     tmp_path, monkeypatch, thin_networks
 ):
     expected = checkpoint("regression", path := tmp_path / "regressor.pt")
-    import sdm.models.kumo.tabular.model as source
-
-    asked, download = [], source.download_checkpoint
+    asked, download = [], kumo.download_checkpoint
 
     def other_revision(*args, **kwargs):
         asked.append(kwargs["revision"])
         return download(*args, **{**kwargs, "revision": "v1.0.7"})
 
-    monkeypatch.setattr(source, "download_checkpoint", other_revision)
+    monkeypatch.setattr(kumo, "download_checkpoint", other_revision)
     weights = Weights("pretrained", files={"regression": path})
     model = KumoEngine.build("regression", Model(), weights, torch.device("cpu"))
     assert (asked, weights_sha256(model)) == ([REVISION], expected)

@@ -50,7 +50,9 @@ install: $(READY)
 # With a GPU, the release that the GPU tests and figures come from; without, the one in CI.
 TORCH ?= torch==$(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),2.11.0,2.13.0)
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
-# With UV=1. It is minutes quicker, but does not read pip's settings, such as a mirror.
+# `make UV=1` is minutes quicker, but does not read pip's settings, such as a mirror. Empty here,
+# so that a UV in the environment does not choose it.
+UV :=
 UV_INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from harness.config import AUTO, Inference
+from harness.models.base import built_in
 from harness.plurals import counted
 from harness.scores import gates
 from harness.scores.accuracy import Change, ErrorChange
@@ -96,9 +97,11 @@ def model_name(model: ModelRecord) -> str:
 def what_ran(summary: Summary) -> str:
     model, done = summary.model, summary.finished
     attention = "" if model.attention == "auto" else f", {model.attention} attention"
+    may_ignore_settings = model.custom_engine or model.name not in built_in()
     text = (
         f"Suite {summary.suite}, {counted(done.datasets, 'dataset')}, "
         f"{counted(done.splits, 'split')}: {conditions(summary)}. {model_name(model)}, "
+        f"{'asked for ' if may_ignore_settings else ''}"
         f"{counted(model.num_estimators, 'estimator')}, {model.precision}{attention}."
     )
     return text if summary.on_gpu else f"{text} No GPU was used, so no graph was captured."

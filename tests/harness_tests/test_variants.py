@@ -67,7 +67,7 @@ def test_a_model_outside_the_package(lab, monkeypatch):
     monkeypatch.syspath_prepend(lab.folder)
     arguments = [each for each in lab.arguments("model=toy") if each not in FAKE[:2]]
     assert lab.harness(*arguments, "--config-dir", lab.folder / "mine") == 0
-    assert "the engine's own weights. Toy, 8 estimators" in lab.stdout
+    assert "the engine's own weights. Toy, asked for 8 estimators" in lab.stdout
     assert ("Kumo" in lab.output, started(lab)["eager"]["has_source"]) == (False, False)
 
 

@@ -162,3 +162,7 @@ class Levels:
         codes = encoded.numerical.view(_CODE_TYPES[encoded.dtype])
         packed = sdm.CategoricalTensor(codes, [codes.new_empty(0)] * codes.size(-1))
         return sdm.TableTensor(numerical=table.numerical, categorical=packed)
+
+
+STAGES = [(Levels, name, "recipe") for name in ("__init__", "encode")]
+"""For a profile: the recipe's steps that run ahead of it."""

@@ -1,6 +1,8 @@
 """Announced folds: recorded at once where they are alike, and in stages where levels differ."""
 
 import copy
+import dataclasses
+import json
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,10 @@ import torch
 from graphcache import Payback, State
 from graphcache.policy import Decision
 from harness import accelerate
+from harness.models.sdm.engine import SdmEngine
 from harness.models.sdm.folds import Folds, Likeness
+from harness.profiling.labels import STAGE
+from harness.profiling.recorder import record
 from harness.upstream import sdm_recipe
 from harness.upstream.sdm import fit_recipe, predict_fitted
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
@@ -72,6 +77,31 @@ def test_folds_with_other_levels_share_one_graph(device, name, way, part, levels
     (stats,) = handle.stats()[part]
     assert stats.replays >= 1
     assert stats.guard_failures == 0
+
+
+def test_levels_that_are_encoded_ahead_fall_in_a_stage_of_the_profile(tmp_path):
+    model, _, handle = pair("KumoTabular", "regression", "cpu")
+    tables = fold(0, "cpu", 3)
+
+    class Engine(SdmEngine):
+        def __init__(self):
+            self._models = {"regression": model}
+
+        def labels(self):
+            return dataclasses.replace(super().labels(), phases=[(self, "run_split", "split")])
+
+        def run_split(self, position):
+            with torch.inference_mode():
+                return {}, in_halves(model, handle, *tables, torch.Generator().manual_seed(0))
+
+    handle.expect(4)
+    record(Engine(), 0, trace := tmp_path / "trace.json")
+    events = json.loads(trace.read_text())["traceEvents"]
+    stages = [each for each in events if each["name"].startswith(STAGE)]
+    steps = [each for each in events if each["name"] in ("aten::sort", "aten::searchsorted")]
+    assert steps
+    for step in steps:
+        assert any(0 <= step["ts"] - stage["ts"] <= stage["dur"] for stage in stages)
 
 
 class Patient(Always):

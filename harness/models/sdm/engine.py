@@ -21,7 +21,7 @@ from harness.models.sdm.predictor import Predictor
 from harness.models.settings import precision_of
 from harness.profiling.labels import Labels
 from harness.store.schema import to_json
-from harness.upstream import outer_protocol, sdm
+from harness.upstream import outer_protocol, sdm, sdm_recipe
 from harness.upstream.outer_protocol import Experiment, Task
 
 # Rows and calls. Repeats reach a capture and a replay; larger tables load other kernels.
@@ -117,7 +117,8 @@ class SdmEngine:
 
     def labels(self) -> Labels:
         networks = [each for m in self._models.values() for each in sdm.networks(m).values()]
-        return Labels(outer_protocol.PHASES, [*outer_protocol.STAGES, *sdm.stages()], networks)
+        stages = [*outer_protocol.STAGES, *sdm.stages(), *sdm_recipe.STAGES]
+        return Labels(outer_protocol.PHASES, stages, networks)
 
     def check_ways(self) -> list[dict[str, Any]]:
         checks = []

@@ -17,6 +17,7 @@ datasets: null
 max_splits: null
 baseline: eager
 candidates:
+- graph
 - graph_full
 variants:
   eager:

@@ -14,33 +14,42 @@ suite:
   tasks: null
   server: https://www.openml.org/api/v1/xml
 datasets:
-- airfoil_self_noise
-- Another-Dataset-on-used-Fiat-500
-- APSFailure
-- bank-marketing
-- Bioresponse
-- blood-transfusion-service-center
+- wine_quality
+- seismic-bumps
+- churn
+- Bank_Customer_Churn
+- E-CommereShippingData
+- jm1
+- heloc
+- miami_housing
+- students_dropout_and_academic_success
+- houses
+- online_shoppers_intention
+- in_vehicle_coupon_recommendation
+- splice
+- polish_companies_bankruptcy
 - concrete_compressive_strength
-- customer_satisfaction_in_airline
+- HR_Analytics_Job_Change_of_Data_Scientists
 - diabetes
-- Diabetes130US
-- diamonds
-- Fitness_Club
-- Food_Delivery_Time
-- GiveMeSomeCredit
-- hazelnut-spread-contaminant-detection
-- healthcare_insurance_expenses
-- hiva_agnostic
-- kddcup09_appetency
 - maternal_health_risk
-- MIC
-- physiochemical_protein
-- qsar-biodeg
-- QSAR-TID-11
+- blood-transfusion-service-center
 - QSAR_fish_toxicity
-- SDSS17
-- superconductivity
+- Fitness_Club
+- Another-Dataset-on-used-Fiat-500
 - website_phishing
+- healthcare_insurance_expenses
+- airfoil_self_noise
+- taiwanese_bankruptcy_prediction
+- Amazon_employee_access
+- coil2000_insurance_policies
+- hazelnut-spread-contaminant-detection
+- Marketing_Campaign
+- NATICUSdroid
+- Is-this-a-good-customer
+- credit-g
+- qsar-biodeg
+- anneal
+- MIC
 max_splits: null
 baseline: eager
 candidates:
@@ -52,26 +61,44 @@ variants:
     repo: null
     ref: null
     tree: null
+    model: {}
+    env: {}
+    threads: null
   graph:
     graph: network
     release: null
     repo: null
     ref: null
     tree: null
+    model: {}
+    env: {}
+    threads: null
   graph_full:
     graph: full
     release: null
     repo: null
     ref: null
     tree: null
+    model: {}
+    env: {}
+    threads: null
 allow_same_code: false
+pass_same_code: false
+replicates: 1
 model:
+  name: kumo
   size: small
   num_estimators: 8
   estimator_batch_size: null
   weights: seeded
+  revision: null
   seed: 0
-  engine: harness.engines.kumo.KumoEngine
+  inference: fitted_recipe
+  precision: null
+  attention: auto
+  engine: harness.models.kumo.engine.KumoEngine
+check_ways: false
+threads: null
 gpus: null
 cpu_workers: 1
 launcher: local
@@ -86,13 +113,19 @@ slurm:
 references: false
 gates:
   tolerance: 0.0
+  relative_tolerance: 0.0
+  max_error_increase: null
   max_slowdown: null
+  max_fit_slowdown: null
+  max_memory_increase: null
   noise_margin: 0.05
+  resolution: 0.02
 limits:
   split_s: 1800.0
   start_s: 900.0
+  replicates_s: 600.0
   download_stall_s: 20.0
-  download_attempts: 2
-out: results/part-d
+  download_attempts: 3
+out: results/tabarena-shapes-1
 cache_dir: null
 dry_run: false

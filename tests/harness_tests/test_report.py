@@ -89,8 +89,7 @@ def test_elo_is_added_once_its_pool_is_there(lab):
     ("committed", "rows", "way"),
     [
         (ROOT / "results" / "real-tables", 3 * 294, "fitted_recipe"),
-        (ROOT / "results" / "tabarena-shapes-part1", 2 * 744, "fitted_recipe"),
-        (ROOT / "results" / "tabarena-shapes", 2 * 816, "stateless"),
+        (ROOT / "results" / "tabarena-shapes", 2 * 816, "fitted_recipe"),
         (FORMAT_1, 3 * 18, "stateless"),
     ],
 )

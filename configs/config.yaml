@@ -7,12 +7,13 @@ defaults:
   - experiment: null
 
 baseline: eager
-candidates: [graph, graph_full]
+candidates: [graph, graph_full, graph_fused]
 
 variants:
   eager: {graph: none}
   graph: {graph: network}
   graph_full: {graph: full}
+  graph_fused: {graph: full, fused: true}
 
 model:
   weights: ${suite.default_weights}

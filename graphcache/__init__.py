@@ -1,7 +1,7 @@
 """Replays CUDA graphs for repeated input layouts, where that is measured to be worth it."""
 
 from graphcache.cache import GraphCache
-from graphcache.context import opaque
+from graphcache.context import opaque, unwatched
 from graphcache.errors import GraphCacheWarning
 from graphcache.policy import Payback, Policy, Trial
 from graphcache.stats import LayoutStats, State
@@ -17,4 +17,5 @@ __all__ = [
     "State",
     "Trial",
     "opaque",
+    "unwatched",
 ]

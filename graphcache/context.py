@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, Protocol, TypeVar
@@ -12,6 +13,8 @@ from graphcache.backends.base import Stopwatch
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+UNWATCHED: "weakref.WeakSet[type]" = weakref.WeakSet()
 
 
 @dataclass
@@ -81,3 +84,12 @@ def opaque(function: Callable[P, R]) -> Callable[P, R]:
         return current.tracer.opaque_step(function, args, kwargs, apart=False)
 
     return step
+
+
+def unwatched(kind: type[R]) -> type[R]:
+    """Marks a class whose objects a module may hold, though their state decides no result.
+
+    A cache sees when such an object is replaced, and never looks inside it.
+    """
+    UNWATCHED.add(kind)
+    return kind

@@ -93,6 +93,8 @@ class Variant:
 
     graph: str = "none"
     """What is replayed: `none`, `network` or `full`."""
+    fused: bool = False
+    """Runs the model's blocks on fused kernels."""
     release: str | None = None
     repo: str | None = None
     ref: str | None = None

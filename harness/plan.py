@@ -113,7 +113,8 @@ def make_setups(config: Config) -> list[Setup]:
         assert model.engine is not None
         code = variant.graph, sources[name], weights[name]
         threads = variant.threads or config.threads
-        setups.append(Setup(name, model.engine, config.cache(), model, *code, variant.env, threads))
+        settings = variant.env, threads, variant.fused
+        setups.append(Setup(name, model.engine, config.cache(), model, *code, *settings))
     return setups
 
 
@@ -183,7 +184,11 @@ def _record(setup: Setup, on_gpu: bool) -> VariantRecord:
     return VariantRecord(
         graph=GraphMode(setup.graph),
         source=setup.source.identity() if setup.source else SourceRecord(setup.engine, None, None),
-        graphcache_sha256=None if setup.graph == GraphMode.NONE else _graphcache_sha256(),
+        fused=setup.fused or None,
+        graphcache_sha256=None if setup.graph == GraphMode.NONE else _sha256_of("graphcache"),
+        acceleration_sha256=_sha256_of("harness.acceleration")
+        if setup.fused or setup.graph == GraphMode.FULL
+        else None,
         model=record_of(setup.model, on_gpu),
         weights=setup.weights.identity(),
         env=setup.env or None,
@@ -191,7 +196,7 @@ def _record(setup: Setup, on_gpu: bool) -> VariantRecord:
     )
 
 
-def _graphcache_sha256() -> str:
-    spec = importlib.util.find_spec("graphcache")  # Importing it would import torch.
+def _sha256_of(package: str) -> str:
+    spec = importlib.util.find_spec(package)  # Importing it would import torch.
     assert spec is not None and spec.origin is not None
     return disk.code_sha256(Path(spec.origin).parent)

@@ -25,6 +25,7 @@ class Setup:
     weights: Weights | None = None
     env: dict[str, str] = field(default_factory=dict)
     threads: int | None = None
+    fused: bool = False
 
 
 class Engine(Protocol):
@@ -43,7 +44,10 @@ class Engine(Protocol):
         """
 
     def close(self) -> dict[str, Any]:
-        """Frees the dataset's graphs. Returns their `layouts` and the `held_bytes` before that."""
+        """Frees the dataset's graphs. Returns their `layouts` and the `held_bytes` before that.
+
+        An engine that can fuse adds `fusion`: what ran fused, and what was left out and why.
+        """
 
 
 class ChecksWays(Engine, Protocol):

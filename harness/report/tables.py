@@ -15,7 +15,7 @@ from harness.report.wording import (
     verdict,
 )
 from harness.scores.summary import Summary
-from harness.store.records import GraphsRecord, LayoutState
+from harness.store.records import GraphsRecord, LayoutState, VariantRecord
 from harness.store.run import Run
 from harness.store.schema import to_json
 
@@ -39,7 +39,7 @@ def variants(summary: Summary) -> Table:
     for name, variant in summary.variants.items():
         comparison, time = summary.comparisons.get(name), variant.median_infer_s_per_1k
         gain = f" ({time / reference - 1:+.1%})" if comparison and time and reference else ""
-        code = [variant.source.label, _GRAPHS[variant.graph], *_own_settings(summary, name)]
+        code = [variant.source.label, _how(variant), *_own_settings(summary, name)]
         rows.append([
             name,
             ", ".join(code),
@@ -51,6 +51,12 @@ def variants(summary: Summary) -> Table:
     return Table(
         ["variant", "code", "Elo (95%)", "median infer s/1K", "speedup (95%)", "identical"], rows
     )
+
+
+def _how(variant: VariantRecord) -> str:
+    if not variant.fused:
+        return _GRAPHS[variant.graph]
+    return "fused" if variant.graph is GraphMode.NONE else f"{_GRAPHS[variant.graph]}, fused"
 
 
 def _elo(summary: Summary, name: str) -> str:

@@ -104,7 +104,10 @@ def what_ran(summary: Summary) -> str:
         f"{'asked for ' if may_ignore_settings else ''}"
         f"{counted(model.num_estimators, 'estimator')}, {model.precision}{attention}."
     )
-    return text if summary.on_gpu else f"{text} No GPU was used, so no graph was captured."
+    if summary.on_gpu:
+        return text
+    fused = any(variant.fused for variant in summary.variants.values())
+    return f"{text} No GPU was used, so no graph was captured{' and no kernel fused' * fused}."
 
 
 def clocks(summary: Summary) -> list[str]:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from harness.plurals import counted
 from harness.store.compatibility import field_differences, loaded_weights
 from harness.store.run import Run
 
@@ -34,6 +35,8 @@ def warnings(run: Run) -> list[str]:
     if run.results:
         for candidate in run.experiment.candidates:
             found += _unequal_conditions(run, candidate)
+        for name, variant in run.experiment.variants.items():
+            found += _not_fused(run, name) if variant.fused else ()
         if run.predictions(next(iter(run.results))) is None:
             found.append(
                 "This copy holds no predictions, so identity rests on their recorded hashes."
@@ -47,6 +50,19 @@ def warnings(run: Run) -> list[str]:
         if not any(field_differences("", variants[a], variants[b])):
             found.append(f"{a} and {b} run the same code, so any gap between them is noise.")
     return list(dict.fromkeys(found))
+
+
+def _not_fused(run: Run, name: str) -> Iterator[str]:
+    records = [each for result in run.all_results for each in result.graphs[name].fusion or ()]
+    left_out: dict[str, dict[str, None]] = {}
+    for record in records:
+        if record.reason:
+            left_out.setdefault(record.reason, {}).update(dict.fromkeys(record.modules))
+    for reason, (first, *others) in left_out.items():
+        more = f" and {counted(len(others), 'other module')}" if others else ""
+        yield f"{name} runs the model's own code in {first}{more}: {reason}."
+    if run.experiment.on_gpu and all(record.reason for record in records):
+        yield f"{name} ran no fused kernel."
 
 
 def _unequal_conditions(run: Run, name: str) -> Iterator[str]:

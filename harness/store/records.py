@@ -97,7 +97,9 @@ class SourceRecord:
 class VariantRecord:
     graph: GraphMode
     source: SourceRecord
+    fused: bool | None = optional()
     graphcache_sha256: str | None = optional()
+    acceleration_sha256: str | None = optional()
     model: ModelRecord | None = optional()
     """Only where it differs from the baseline's, as with `weights`."""
     weights: WeightsRecord | None = optional()
@@ -191,9 +193,19 @@ class LayoutRecord:
 
 
 @dataclass
+class FusionRecord:
+    """The modules that ran fused or, with a reason, those that ran the model's own code."""
+
+    modules: list[str]
+    calls: int
+    reason: str | None = optional()
+
+
+@dataclass
 class GraphsRecord:
     layouts: list[LayoutRecord]
     held_bytes: float
+    fusion: list[FusionRecord] | None = optional()
 
 
 @dataclass

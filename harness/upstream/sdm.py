@@ -1,27 +1,22 @@
 """structured-data-models. A worker imports this with its variant's copy first on the path.
 
-Private names:
-- `infer_stypes(_low_cardinality=)`, as TabArena's own adapter passes it.
-- `sdm.processing.execution.RecipeExecution` and `model._forward_members`, with which NVIDIA's
-  benchmark adapter splits the model's call into a fit and a prediction.
-- `model._cache` and its `_tensors`, the state that `fit` leaves for `predict`.
+Private name: `infer_stypes(_low_cardinality=)`, as TabArena's own adapter passes it. Those that
+`accelerate` needs are in `harness/acceleration/upstream/`.
 """
 
 import contextlib
-import copy
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import sdm
 import sdm.models
 import torch
-from torch import Tensor
 
 from harness.errors import InputError
 
@@ -29,12 +24,6 @@ if TYPE_CHECKING:
     from harness.assets.weights import Weights
 
 _SEEDED_STD = 0.02
-
-
-class FittedRecipe(NamedTuple):
-    execution: Any
-    contexts: tuple[Any, ...]
-    """Each estimator's transformed training rows."""
 
 
 def build(name: str, task: str, weights: "Weights", device: torch.device, **options: Any) -> Any:
@@ -110,19 +99,6 @@ def network(model: Any, task: str) -> torch.nn.Module:
     return model.models[task]
 
 
-def networks(model: Any) -> dict[str, torch.nn.Module]:
-    if not all(hasattr(model, name) for name in ("models", "default_recipe", "fit", "predict")):
-        raise TypeError(f"{type(model).__name__} is no tabular model of structured-data-models")
-    return {str(task): each for task, each in model.models.items()}
-
-
-def twin(model: Any, **attributes: Any) -> Any:
-    """The same model but for these attributes. Nothing is copied."""
-    other: Any = object.__new__(type(model))
-    vars(other).update(vars(model), **attributes)
-    return other
-
-
 def infer_stypes(features: pd.DataFrame) -> dict[str, Any]:
     return sdm.infer_stypes(features, _low_cardinality="infer")
 
@@ -151,36 +127,6 @@ def kumo_batch_size(
     )
 
 
-def fit_recipe(
-    model: Any, context: Any, target: Any, num_estimators: int, generator: torch.Generator
-) -> FittedRecipe:
-    """The part of the model's call that does not depend on the query or on the network."""
-    from sdm.processing.execution import RecipeExecution
-
-    execution = RecipeExecution(model.default_recipe())
-    with torch.autocast(context.device.type, enabled=False):
-        contexts = execution.fit_transform(
-            x=context,
-            y=target,
-            related_tables=None,
-            num_members=num_estimators,
-            generator=generator,
-        )
-    return FittedRecipe(execution, contexts)
-
-
-def predict_fitted(model: Any, fitted: FittedRecipe, query: Any, **options: Any) -> Any:
-    """The rest of the model's call. The generator goes on from where the fit left it."""
-    execution, contexts = fitted
-    with torch.autocast(query.device.type, enabled=False):
-        queries = execution.transform(x=query, related_tables=None)
-    outputs = model._forward_members(contexts=contexts, queries=queries, **options)
-    with torch.autocast(query.device.type, enabled=False):
-        if contexts[0].y.numerical.size(-1):
-            outputs = list(execution.inverse_transform_target(outputs))
-        return execution.transform_output(outputs)
-
-
 def to_host(out: Any, num_classes: int | None) -> np.ndarray:
     """Probabilities in the order of the classes, or without classes the quantiles' mean."""
     if num_classes is None:
@@ -202,61 +148,3 @@ def stages() -> list[tuple[Any, str, str]]:
         (here, ("to_host",), "output"),
     ]
     return [(o, name, stage) for o, names, stage in parts for name in names if hasattr(o, name)]
-
-
-def fitted_state(model: Any) -> Any:
-    return model._cache
-
-
-def execution_in(state: Any) -> Any:
-    return state["recipe_execution"]
-
-
-def predict_cached(model: Any, state: Any, query: Any) -> Any:
-    """The model's `predict`, as if `state` were what it had been fitted to."""
-    return type(model).predict(twin(model, _cache=state), query)
-
-
-def fills(cache: Any) -> bool:
-    """Whether the network is to put its keys and values into it."""
-    return bool(getattr(cache, "is_recording", False))
-
-
-def text_categories(table: Any) -> dict[str, Tensor]:
-    if not isinstance(table, sdm.TableTensor):
-        return {}
-    columns = zip(table.columns[sdm.Stype.categorical], table.categorical.categories, strict=True)
-    return {name: categories for name, categories in columns if _is_text(categories)}
-
-
-def recode_table(table: Any, encode: Callable[[Tensor], Tensor]) -> Any:
-    if not text_categories(table):
-        return table
-    categories = [encode(each) if _is_text(each) else each for each in table.categorical.categories]
-    return table.replace_blocks(
-        categorical=sdm.CategoricalTensor(table.categorical.code, categories)
-    )
-
-
-def rename_numerical(table: Any, rename: Callable[[str], str]) -> Any:
-    names = [rename(name) for name in table.columns[sdm.Stype.numerical]]
-    return sdm.TableTensor(columns={sdm.Stype.numerical: names}, numerical=table.numerical)
-
-
-def text_in_state(state: Any) -> list[Tensor]:
-    return [tensor for tensor in _state_tensors(state) if _is_text(tensor)]
-
-
-def recode_state(state: Any, encode: Callable[[Tensor], Tensor]) -> Any:
-    """A copy that shares all its tensors but the text."""
-    memo = {id(each): encode(each) if _is_text(each) else each for each in _state_tensors(state)}
-    return copy.deepcopy(state, memo)
-
-
-def _state_tensors(state: Any) -> list[Tensor]:
-    recipe = execution_in(state).recipe
-    return [*state._tensors(), *recipe.features.buffers(), *recipe.target.buffers()]
-
-
-def _is_text(tensor: Tensor) -> bool:
-    return isinstance(tensor, sdm.StringTensor)

@@ -13,12 +13,12 @@ import torch
 from graphcache import Payback, State
 from graphcache.policy import Decision
 from harness import accelerate
+from harness.acceleration.replay.folds import Folds, Likeness
+from harness.acceleration.upstream import recipe as sdm_recipe
+from harness.acceleration.upstream.model import fit_recipe, predict_fitted
 from harness.models.sdm.engine import SdmEngine
-from harness.models.sdm.folds import Folds, Likeness
 from harness.profiling.labels import STAGE
 from harness.profiling.recorder import record
-from harness.upstream import sdm_recipe
-from harness.upstream.sdm import fit_recipe, predict_fitted
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
 
 from .test_accelerate import MODELS, OPTIONS, assert_same_table, pair

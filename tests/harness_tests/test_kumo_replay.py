@@ -11,10 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphcache.runtime.guarded_graph import GuardedGraph
+from harness.acceleration import handle as accelerate
+from harness.acceleration.replay.calls import CALL, RECIPE_FIT
 from harness.assets.weights import Weights
 from harness.config import Model
 from harness.models.kumo.engine import KumoEngine
-from harness.models.sdm import accelerate, graphs
+from harness.models.sdm import graphs
 from harness.models.sdm.ways import WAYS
 from harness.upstream import sdm
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
@@ -41,7 +43,7 @@ class Bench:
             )
             patch.setattr(accelerate, "accelerate", always)
             self.full = graphs.Graphs("full", self.wrapped)
-        self.first_phase = accelerate.CALL if way == "stateless" else accelerate.RECIPE_FIT
+        self.first_phase = CALL if way == "stateless" else RECIPE_FIT
 
     def stats(self):
         return [

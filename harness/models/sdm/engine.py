@@ -2,13 +2,18 @@
 
 import contextlib
 import gc
+import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 
+from harness.acceleration.upstream import recipe
+from harness.acceleration.upstream.model import MISFITS, networks
 from harness.assets.weights import Weights
 from harness.config import GraphMode, Inference, Model
 from harness.dataset import TARGET, Dataset
@@ -21,14 +26,13 @@ from harness.models.sdm.predictor import Predictor
 from harness.models.settings import precision_of
 from harness.profiling.labels import Labels
 from harness.store.schema import to_json
-from harness.upstream import outer_protocol, sdm, sdm_recipe
+from harness.upstream import outer_protocol, sdm
 from harness.upstream.outer_protocol import Experiment, Task
 
 # Rows and calls. Repeats reach a capture and a replay; larger tables load other kernels.
 _WARM_UP = {"cuda": ((211, 5), (3001, 1), (13001, 1)), "cpu": ((31, 1),)}
 _CHECK_ROWS, _CHECK_QUERIES = 31, 7
 _CALLS_TO_A_REPLAY = 4
-_MISFITS = (TypeError, AttributeError, LookupError, ImportError, NameError, NotImplementedError)
 
 
 class SdmEngine:
@@ -45,7 +49,7 @@ class SdmEngine:
 
     def __init__(self, setup: Setup, device: str) -> None:
         assert setup.weights is not None
-        self._cache, self._settings = setup.cache, setup.model
+        self._cache, self._settings, self._fused = setup.cache, setup.model, setup.fused
         self._on_gpu = device == "cuda"
         if self._on_gpu and not torch.cuda.is_available():
             raise OSError(f"torch {torch.__version__} cannot use this GPU; gpus=[] runs on the CPU")
@@ -57,8 +61,10 @@ class SdmEngine:
                 task: self.build(task, setup.model, setup.weights, self._device)
                 for task in setup.weights.tasks
             }
-            self._graphs = Graphs(setup.graph, self._models)
+            self._graphs = Graphs(setup.graph, self._models, setup.fused)
             self._predictor = Predictor(setup.model, self._device, self._graphs, self.batch_size)
+            with _lasting_kernel_cache(setup.cache):
+                self._predictor.prepare_kernels()
             self._check_way()
             options = {"predictor": self._predictor}
             self._experiment = Experiment(
@@ -92,6 +98,7 @@ class SdmEngine:
         self._graphs.expect(self._sizes[position:].count(size), size)
         started = time.perf_counter()
         measured, predictions = self._experiment.run(self._task, position)
+        self._graphs.check_fit()
         measured["time_runner_s"] = time.perf_counter() - started
         measured["estimator_batch_size"] = self._predictor.batch_size
         measured["graph_event"] = self._graphs.latest_event()
@@ -108,6 +115,8 @@ class SdmEngine:
     def close(self) -> dict[str, Any]:
         layouts = to_json(self._graphs.decisions())
         graphs = {"layouts": layouts, "held_bytes": self._graphs.held_bytes()}
+        if self._fused:
+            graphs["fusion"] = to_json(self._graphs.fusion())
         self._graphs.clear()
         self._task = None
         gc.collect()
@@ -116,9 +125,9 @@ class SdmEngine:
         return graphs
 
     def labels(self) -> Labels:
-        networks = [each for m in self._models.values() for each in sdm.networks(m).values()]
-        stages = [*outer_protocol.STAGES, *sdm.stages(), *sdm_recipe.STAGES]
-        return Labels(outer_protocol.PHASES, stages, networks)
+        modules = [each for m in self._models.values() for each in networks(m).values()]
+        stages = [*outer_protocol.STAGES, *sdm.stages(), *recipe.STAGES]
+        return Labels(outer_protocol.PHASES, stages, modules)
 
     def check_ways(self) -> list[dict[str, Any]]:
         checks = []
@@ -177,8 +186,15 @@ class SdmEngine:
 def _refusing(what: str, mend: str) -> Iterator[None]:
     try:
         yield
-    except _MISFITS as error:
+    except MISFITS as error:
         raise InputError(f"{what} ({first_line(error)}). {mend}") from error
+
+
+@contextlib.contextmanager
+def _lasting_kernel_cache(cache: Path) -> Iterator[None]:
+    """For the fused kernels alone, which are the same for every table and take long to compile."""
+    with mock.patch.dict(os.environ, TRITON_CACHE_DIR=str(cache / "kernels")):
+        yield
 
 
 def _check_attention(settings: Model, on_gpu: bool) -> None:

@@ -1,37 +1,54 @@
-"""Puts a variant's graph mode onto its models, and reads back what the caches did."""
+"""Puts a variant's graph mode and fusion onto its models, and reads back what they did."""
 
 from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-from graphcache import GraphCache, LayoutStats
+from graphcache import GraphCache, LayoutStats, State
 from graphcache.policy import is_compute_bound
+from harness.acceleration import handle
+from harness.acceleration.fusion import Fusion
+from harness.acceleration.replay.calls import CACHED_PREDICT, CALL, PREDICT
 from harness.config import GraphMode
-from harness.models.sdm import accelerate
-from harness.store.records import GraphEvent, LayoutRecord, LayoutState
+from harness.errors import InputError
+from harness.store.records import FusionRecord, GraphEvent, LayoutRecord, LayoutState
 from harness.upstream import sdm
 
-_WHOLE_PREDICTIONS = (accelerate.CALL, accelerate.PREDICT, accelerate.CACHED_PREDICT)
+_WHOLE_PREDICTIONS = (CALL, PREDICT, CACHED_PREDICT)
 
 
 class Graphs:
-    def __init__(self, mode: str, models: dict[str, Any]) -> None:
+    def __init__(self, mode: str, models: dict[str, Any], fused: bool = False) -> None:
         self.models = models
-        self.accelerated: dict[str, accelerate.Accelerated] = {}
+        self.accelerated: dict[str, handle.Accelerated] = {}
         self._mode = mode
         self._caches: list[tuple[str, GraphCache]] = []
         self._counted: Counter[str] = Counter()
+        self._fusions: list[Fusion] = []
         for task, model in models.items():
+            if fused and mode != GraphMode.FULL:
+                self._fusions.append(Fusion(model))
             if mode == GraphMode.NETWORK:
                 cache = GraphCache(sdm.network(model, task), warn=False)
                 self._caches.append((f"network ({task})", cache))
             elif mode == GraphMode.FULL:
-                self.accelerated[task] = accelerate.accelerate(model, warn=False)
-                self._caches += self.accelerated[task].caches.items()
+                self.accelerated[task] = made = handle.accelerate(model, fused=fused, warn=False)
+                self._caches += made.caches.items()
+                self._fusions += filter(None, [made.fusion])
+
+    def prepare_kernels(self) -> None:
+        for fusion in self._fusions:
+            fusion.prepare()
+
+    def check_fit(self) -> None:
+        """A variant that `accelerate` has left as it was must not be timed under its name."""
+        for each in self.accelerated.values():
+            if each.misfit:
+                raise InputError(f"{each.misfit}. Give it graph=network or graph=none.")
 
     def expect(self, calls: int, group: Hashable) -> None:
-        for handle in self.accelerated.values():
-            handle.expect(calls, group)
+        for each in self.accelerated.values():
+            each.expect(calls, group)
 
     def held_bytes(self) -> int:
         return sum(cache.held_bytes for _, cache in self._caches)
@@ -55,8 +72,19 @@ class Graphs:
         ]
         return [_decision(part, layout) for part, layout in self._layouts()] + passed
 
+    def fusion(self) -> list[FusionRecord]:
+        by_reason: dict[str | None, FusionRecord] = {}
+        for each in (each for fusion in self._fusions for each in fusion.stats()):
+            reason = None if each.state is State.KEPT else each.reason
+            record = by_reason.setdefault(reason, FusionRecord([], 0, reason))
+            record.modules.append(each.layout)
+            record.calls += each.calls
+        return list(by_reason.values())
+
     def clear(self) -> None:
         self._counted.clear()
+        for fusion in self._fusions:
+            fusion.clear()
         clearable = self.accelerated.values() or (cache for _, cache in self._caches)
         for each in clearable:
             each.clear()

@@ -74,6 +74,10 @@ class Predictor:
 
         return predict
 
+    def prepare_kernels(self) -> None:
+        with self._as_set():
+            self.graphs.prepare_kernels()
+
     def _total_memory(self) -> int:
         """The batch size changes the bits, and free memory differs between variants."""
         if self.device.type != "cuda":

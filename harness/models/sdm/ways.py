@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from harness.acceleration.upstream import model as sdm
 from harness.config import Inference
 from harness.models.sdm.graphs import Graphs
-from harness.upstream import sdm
 
 Predict = Callable[[Any], Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.upstream import sdm
+from harness.acceleration.upstream import model as sdm
 
 
 class Vocabulary:

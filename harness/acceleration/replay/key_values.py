@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
-from graphcache import GraphCache, ReadOnly
-from harness.models.sdm.text import Vocabulary
-from harness.upstream import sdm
+from graphcache import GraphCache, ReadOnly, unwatched
+from harness.acceleration.replay.text import Vocabulary
+from harness.acceleration.upstream import model as sdm
+from harness.acceleration.upstream import recipe as sdm_recipe
 
 
+@unwatched
 class Fill:
     """The network's pass over the training rows. It changes its argument, which no replay can,
     so the graph returns the keys and values instead."""
@@ -45,20 +47,28 @@ class Fill:
 class Fit:
     """The model's fitted state as a graph's input: on the device, and with numbers for text."""
 
-    def __init__(self, fitted: Any, text_columns: set[str], text_classes: bool) -> None:
+    def __init__(self, fitted: Any, default_recipe: Any) -> None:
+        """It reads all from the state, which may be of a fit before `accelerate`, or unpickled."""
         self._states: dict[torch.device, tuple[ReadOnly[Any], Vocabulary]] = {}
         # The copies go when the model is cleared or fitted again.
         self.original = weakref.ref(fitted, lambda _, states=self._states: states.clear())  # type: ignore[misc]
         self.nbytes = fitted.size()
-        self.text_columns, self._text_classes = text_columns, text_classes
-        self.has_text = bool(text_columns) or text_classes
+        levels = sdm_recipe.fitted_levels(sdm.execution_in(fitted).recipe, default_recipe)
+        self._text_columns = [*map(sdm.is_text, levels or ())]
+        self._text_classes = levels is not None and sdm.has_text_classes(fitted)
+        self._has_text = any(self._text_columns) or self._text_classes
+
+    def takes(self, query: Any) -> bool:
+        """Numbers in place of text would hide the model's error at a column of the other kind."""
+        found = sdm.text_columns(query)
+        return not self._has_text or found == self._text_columns
 
     def predict(self, cache: GraphCache, query: Any) -> Any:
         if query.device not in self._states:
             fitted = self.original().to(query.device)  # type: ignore[union-attr]
-            words = Vocabulary(sdm.text_in_state(fitted) if self.has_text else [])
-            state = sdm.recode_state(fitted, words.encode) if self.has_text else fitted
+            words = Vocabulary(sdm.text_in_state(fitted) if self._has_text else [])
+            state = sdm.recode_state(fitted, words.encode) if self._has_text else fitted
             self._states[query.device] = ReadOnly(state), words
         state, words = self._states[query.device]
-        out = cache(state, words.encode_table(query) if self.text_columns else query)
+        out = cache(state, words.encode_table(query) if any(self._text_columns) else query)
         return words.decode_columns(out) if self._text_classes else out

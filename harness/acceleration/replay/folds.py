@@ -4,7 +4,7 @@ import enum
 from collections.abc import Hashable
 from typing import Any
 
-from harness.upstream import sdm_recipe
+from harness.acceleration.upstream import recipe as sdm_recipe
 
 # A level with no more rows than this is likely to be absent from another fold.
 _RARE_ROWS = 3

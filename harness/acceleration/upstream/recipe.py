@@ -2,7 +2,8 @@
 
 Private names:
 - `PowerTransform._optimize_lambdas`, half of the recipe's kernel launches.
-- `RecipeExecution`, as the global through which the model's `fit` fits its recipe.
+- `RecipeExecution` and `Cache`, the globals with which the model's `fit` fits and stores a recipe.
+- `AlignCategories._categories`, the levels that a fit has seen.
 
 Every name is looked up when it is used, so that a source without it can still be timed eagerly.
 """
@@ -46,20 +47,21 @@ def _power_transforms(recipe: Any) -> list[Any]:
 def fit_with(model: Any, fit_recipe: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     """The model's own `fit`, in which `fit_recipe` stands in for the default recipe's fit."""
     fit = type(model).fit
-    if "RecipeExecution" not in fit.__code__.co_names:
+    if not {"RecipeExecution", "Cache"} <= set(fit.__code__.co_names):
         fit(model, *args, **kwargs)
         return
 
     def fit_transform(x: Any, y: Any, related_tables: None, **options: Any) -> Any:
-        execution, contexts = fit_recipe(x, y, options["num_members"], options["generator"])
-        vars(made).clear()
-        vars(made).update(vars(execution))
+        made.execution, contexts = fit_recipe(x, y, options["num_members"], options["generator"])
         return contexts
 
-    made = object.__new__(fit.__globals__["RecipeExecution"])
-    made.fit_transform = fit_transform
+    def cache(**entries: Any) -> Any:
+        fitted = {key: made.execution for key, value in entries.items() if value is made}
+        return fit.__globals__["Cache"](**entries | fitted)
+
+    made = types.SimpleNamespace(fit_transform=fit_transform)
     # A copy of the function with globals of its own, so that no other model is touched.
-    names = {**fit.__globals__, "RecipeExecution": lambda unused: made}
+    names = {**fit.__globals__, "RecipeExecution": lambda unused: made, "Cache": cache}
     own = types.FunctionType(fit.__code__, names, None, fit.__defaults__, fit.__closure__)
     own.__kwdefaults__ = fit.__kwdefaults__
     own(model, *args, **{**kwargs, "recipe": ()})
@@ -100,6 +102,19 @@ def level_encoder(recipe: Any) -> Any:
         if name not in _READ_LEVELS:
             break
     return None
+
+
+def fitted_levels(recipe: Any, default: Any) -> list[Tensor] | None:
+    """Each categorical column's, or None for a recipe that may read more than their order."""
+    steps = _categorical_steps(recipe)
+    if not (steps and _processor_names(recipe) <= _processor_names(default)):
+        return None
+    return [*next(iter(steps[0]._categories), ())] if hasattr(steps[0], "_categories") else None
+
+
+def _processor_names(recipe: Any) -> set[str]:
+    parts = recipe.features, recipe.target, recipe.output
+    return {type(each).__name__ for part in parts for each in part.modules()}
 
 
 def _categorical_steps(recipe: Any) -> list[Any]:

@@ -1,0 +1,166 @@
+"""Compares each kernel with the model's own steps, once in a process, and so compiles it.
+
+Eager's order of summation is Triton's and cuBLAS's choice, which a card or a release may change.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness.acceleration.fusion import cells
+from harness.acceleration.fusion.stages import STAGES, Stages, has_product_kernels
+from harness.acceleration.kernels import products
+from harness.acceleration.kernels.activations import activations, every_half
+from harness.acceleration.kernels.rows import Rows
+from harness.acceleration.upstream.network import BlockKind
+
+# Another order of summation changes one value in some 30,000 in fp16, and in 200,000 in bf16.
+_VALUES = 2**22
+_LENGTH = 64
+
+
+@dataclass
+class Verdict:
+    refusal: str | None = None
+    """Why the module must not be fused at all."""
+    with_products: frozenset[str] = frozenset()
+    left_out: dict[str, str] = field(default_factory=dict)
+    """By kernel, why the stage runs with cuBLAS's products in its place."""
+
+
+def of_block(block: Any, kind: BlockKind, device: torch.device, half: torch.dtype) -> Verdict:
+    probe, verdict = with_wide_weights(block), Verdict()
+    many, few = _VALUES // (_LENGTH * kind.channels), products.MIN_ROWS // _LENGTH
+
+    def flaw(stage: str, fused: frozenset[str], examples: int, dtype: torch.dtype) -> str | None:
+        x = noise((_LENGTH, examples, kind.channels), device).to(dtype).transpose(0, 1)
+        return _flaw(functools.partial(both_ways, Stages(probe, kind, half, fused), stage, x))
+
+    for stage in STAGES:
+        for dtype in (half, torch.float32):
+            if found := flaw(stage, frozenset(), many, dtype):
+                return Verdict(f"the kernels for its {_words(stage)} {found}")
+    found = _activation_flaw(device, half)
+    if kind.scaling == "gated" and found.get("tanh"):
+        return Verdict(f"the kernels for its gate {found['tanh']}")
+    for stage in STAGES if has_product_kernels(kind, device) else ():
+        has_gelu = stage == "finish" or (stage == "queries" and kind.scaling == "gated")
+        flaws = (flaw(stage, frozenset(STAGES), examples, half) for examples in (many, few))
+        if said := (has_gelu and found.get("GELU")) or next(filter(None, flaws), None):
+            verdict.left_out[f"fused products of the {_words(stage)}"] = f"they {said}"
+        else:
+            verdict.with_products |= {stage}
+    return verdict
+
+
+def of_cells(embedding: Any, device: torch.device, half: torch.dtype) -> Verdict:
+    probe = with_wide_weights(embedding)
+    for tables in (1, 3):  # torch writes one table's product in place.
+        x = 30 * noise((tables, 257, 11), device) ** 3
+        if found := _flaw(functools.partial(cells_both_ways, probe, x)):
+            return Verdict(f"its kernels {found}")
+    return Verdict()
+
+
+def both_ways(
+    stages: Stages, stage: str, x: Tensor, keys: int = 77
+) -> Iterator[tuple[Tensor, ...]]:
+    """Pairs of a fused result and the model's own."""
+    block, attention, rows = stages.block, stages.block.attn, Rows.of(x)
+    assert rows is not None
+
+    def heads(norm: Any, outputs: slice) -> Tensor:
+        layer = attention.qkv_lin
+        projected = F.linear(norm(x), layer.weight[outputs], layer.bias[outputs])
+        return projected.unflatten(-1, (-1, attention.head_dim))
+
+    if stage == "queries":
+        own = attention.query_transform(heads(block.query_norm, slice(attention.q_dim)))
+        if (scaling := attention.sdpa.query_scaling) is not None:
+            own = scaling(own, key_len=keys)
+        yield stages.queries(rows, keys), own
+    elif stage == "keys_and_values":
+        key, value = heads(block.key_value_norm, slice(attention.q_dim, None)).chunk(2, -2)
+        own_pair = attention.key_transform(key), value
+        yield from zip(stages.keys_and_values(rows), own_pair, strict=True)
+    else:
+        attended = x.flip(-1).to(stages.half).contiguous()
+        own = attention.out_lin(attended) + x
+        own = own + block.mlp(own)
+        stages.finish(rows, attended)
+        yield x, own
+
+
+def cells_both_ways(embedding: Any, x: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    x = x.masked_fill(x.flip(-2) > 3, torch.nan)
+    is_categorical = (torch.arange(x.size(-1), device=x.device) % 3 == 0).expand(len(x), -1)
+    half = torch.get_autocast_dtype("cuda")
+    found = x.new_zeros(2, *x.shape[:-1], x.size(-1) + 4, embedding.channels, dtype=half)
+    options = {"categorical_mask": is_categorical, "train_size": x.size(-2)}
+    embedding(x, out=found[0, ..., 4:, :], **options)
+    embedding._forward = lambda *args, **kwargs: cells.plan(embedding, *args, **kwargs)()
+    try:
+        embedding(x, out=found[1, ..., 4:, :], **options)
+    finally:
+        del embedding._forward
+    yield found[1], found[0]
+
+
+def with_wide_weights(module: Any, gain: float = 2.0) -> Any:
+    """An unfused copy whose activations spread as a trained model's do, whatever the weights."""
+    bare = copy.copy(module)
+    vars(bare).update(_forward_hooks={}, _forward_pre_hooks={})
+    for name in ("forward", "_forward"):
+        vars(bare).pop(name, None)
+    probe = copy.deepcopy(bare).float()
+    for number, (name, weight) in enumerate(probe.named_parameters()):
+        if not name.endswith("inv_freq"):
+            scale = gain / weight.size(-1) ** 0.5 if weight.dim() > 1 else 1.0
+            weight.copy_(scale * noise(weight.shape, weight.device, number + 1))
+    return probe
+
+
+def noise(shape: tuple[int, ...], device: torch.device, seed: int = 0) -> Tensor:
+    """Normal, from a hash: a draw would count as a side effect of the call that is being cached."""
+    mixed = torch.arange(torch.Size(shape).numel(), device=device) + seed * 2**27
+    for _ in range(3):
+        mixed = ((mixed ^ (mixed >> 15)) * 0x2C1B3C6D) % 2**32
+    return torch.special.ndtri((mixed.double() + 0.5) / 2**32).float().view(shape)
+
+
+def differing(found: Tensor, expected: Tensor) -> int:
+    integers = torch.int16 if found.element_size() == 2 else torch.int32
+    alike = (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    return int((found.view(integers) != expected.view(integers)).sum()) if alike else found.numel()
+
+
+@functools.cache
+def _activation_flaw(device: torch.device, half: torch.dtype) -> dict[str, str | None]:
+    x = every_half(half, device)
+    return {
+        "GELU": _flaw(lambda: [(activations(x)[0], F.gelu(x))]),
+        "tanh": _flaw(lambda: [(activations(x)[1], 1 + x.tanh())]),
+    }
+
+
+def _flaw(pairs: Callable[[], Any]) -> str | None:
+    try:
+        for found, expected in pairs():
+            if count := differing(found, expected):
+                return f"differ from eager on {count} of {found.numel()} values here"
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Triton has no one type for what does not compile or fit.
+        said = str(error).strip().splitlines() or [""]
+        return f"do not run here ({type(error).__name__}: {said[-1][:200]})"
+    return None
+
+
+def _words(stage: str) -> str:
+    return {"finish": "output and MLP"}.get(stage, stage.replace("_", " "))

@@ -1,0 +1,128 @@
+"""Kernels for what lies between a block's matrix products, which stay cuBLAS's."""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from harness.acceleration.kernels import arithmetic as steps
+from harness.acceleration.kernels.arithmetic import EXACT, PART, Number, Pointer
+from harness.acceleration.kernels.rows import PLACE, Rows, locate, quotient
+
+_ELEMENTS = 4096
+"""Of one program."""
+
+
+class Heads(NamedTuple):
+    """What is done to each head of a projection, in this order."""
+
+    channels: int
+    rotation: tuple[Tensor, Tensor] | tuple[None, None]
+    """Cosines and sines, by position."""
+    eps: float
+    head_scale: Tensor | None = None
+    keys: float = 1.0
+
+
+@triton.jit(do_not_specialize=PLACE)
+def fused_residual_norm(
+    x_ptr: Pointer, added_ptr: Pointer, weight_ptr: Pointer, out_ptr: Pointer, eps: Number,
+    count: Number, first: Number, per_length: Number, per_inner: Number, step: Number,
+    inner_jump: Number, outer_jump: Number, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
+) -> None:  # fmt: skip
+    index = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    row = locate(first + index, per_length, per_inner, step, inner_jump, outer_jump)
+    inside, channel = (index < count)[:, None], tl.arange(0, PART)[None, :]
+    x_ptr += row[:, None] * CHANNELS + channel
+    flat = index.to(tl.int64)[:, None] * CHANNELS + channel
+    parts = ()
+    for i in tl.static_range(CHANNELS // PART):
+        x = tl.load(x_ptr + i * PART, inside)
+        if added_ptr is not None:
+            x += tl.load(added_ptr + flat + i * PART, inside).to(x.dtype)
+        parts += (x,)
+    if added_ptr is not None:
+        for i in tl.static_range(CHANNELS // PART):
+            tl.store(x_ptr + i * PART, parts[i], inside)
+    if out_ptr is not None:
+        sums = steps.squares(steps.spread(parts[0], PART))
+        for i in tl.static_range(1, CHANNELS // PART):
+            sums += steps.squares(steps.spread(parts[i], PART))
+        factor = steps.inverse_rms(sums, CHANNELS, eps)
+        for i in tl.static_range(CHANNELS // PART):
+            normed = tl.reshape(steps.spread(parts[i], PART) * factor, (ROWS, PART))
+            normed *= tl.load(weight_ptr + i * PART + channel)
+            tl.store(out_ptr + flat + i * PART, normed, inside)
+
+
+def norm(rows: Rows, weight: Tensor, eps: float, added: Tensor | None = None) -> Tensor:
+    """With `added`, the rows first take that on, in place."""
+    out = rows.tensor.new_empty(rows.shape, dtype=torch.get_autocast_dtype("cuda"))
+    _launch_over(rows, added, weight, out, eps)
+    return out
+
+
+def add_to(rows: Rows, added: Tensor) -> None:
+    _launch_over(rows, added, None, None, 0.0)
+
+
+def _launch_over(rows: Rows, *arguments: Tensor | float | None) -> None:
+    channels = rows.shape[-1]
+    each = max(_ELEMENTS // channels, 16)
+    fused_residual_norm[(triton.cdiv(rows.total, each),)](
+        rows.tensor, *arguments, *rows.place, channels, each, **EXACT
+    )
+
+
+@triton.jit(do_not_specialize=["count", "length", "per_length"])
+def fused_heads(
+    x_ptr: Pointer, out_ptr: Pointer, cos_ptr: Pointer, sin_ptr: Pointer, scale_ptr: Pointer,
+    eps: Number, keys: Number, count: Number, length: Number, per_length: Number,
+    STRIDE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
+) -> None:  # fmt: skip
+    index = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    row, head, channel = index // HEADS, index % HEADS, tl.arange(0, CHANNELS)[None, :]
+    inside = (row < count)[:, None]
+    x = tl.load(x_ptr + (row * STRIDE + head * CHANNELS)[:, None] + channel, inside)
+    if cos_ptr is not None:
+        x = steps.rotated(x, cos_ptr, sin_ptr, row - quotient(row, per_length) * length, CHANNELS)
+    x = steps.normed(x, CHANNELS, eps).to(x.dtype)
+    if scale_ptr is not None:
+        x = steps.log_scaled(x, keys, tl.load(scale_ptr + head)[:, None])
+    tl.store(out_ptr + index[:, None] * CHANNELS + channel, x, inside)
+
+
+def heads(projected: Tensor, rows: Rows, how: Heads) -> Tensor:
+    """`projected` is the rows' projection, or the first columns of it."""
+    number, each = projected.size(-1) // how.channels, _ELEMENTS // how.channels
+    out = projected.new_empty((*rows.shape[:-1], number, how.channels))
+    fused_heads[(triton.cdiv(rows.total * number, each),)](
+        projected, out, *how.rotation, how.head_scale, how.eps, how.keys,
+        rows.total, rows.shape[-2], rows.place[2],
+        projected.stride(-2), number, how.channels, each, **EXACT,
+    )  # fmt: skip
+    return out
+
+
+@triton.jit(do_not_specialize=["count"])
+def fused_gate(
+    query_ptr: Pointer, gate_ptr: Pointer, scale_ptr: Pointer, keys: Number, count: Number,
+    HEADS: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
+) -> None:  # fmt: skip
+    index = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    inside = (index // HEADS < count)[:, None]
+    flat = index[:, None] * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    scale = tl.load(scale_ptr + index % HEADS)[:, None]
+    query = steps.log_scaled(tl.load(query_ptr + flat, inside), keys, scale)
+    tl.store(query_ptr + flat, steps.gated(query, tl.load(gate_ptr + flat, inside)), inside)
+
+
+def gate_(query: Tensor, gate: Tensor, head_scale: Tensor, keys: float) -> Tensor:
+    number, channels = query.shape[-2:]
+    count, each = query.numel() // (number * channels), _ELEMENTS // channels
+    fused_gate[(triton.cdiv(count * number, each),)](
+        query, gate, head_scale, keys, count, number, channels, each, **EXACT
+    )
+    return query

@@ -1,0 +1,239 @@
+"""Kernels that take in a block's matrix products too, for rows of 128 channels in four heads.
+
+Tensor cores add a product's terms 16 at a time, first to last, and cuBLAS then adds the bias. So
+do these. With few rows cuBLAS may choose a kernel that splits the sum: see `MIN_ROWS`.
+"""
+
+import functools
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from harness.acceleration.kernels import arithmetic as steps
+from harness.acceleration.kernels.arithmetic import EXACT, Number, Pointer, Tile
+from harness.acceleration.kernels.pointwise import Heads
+from harness.acceleration.kernels.rows import PLACE, Rows, locate, quotient
+
+WIDTH, HEAD, HIDDEN, GATE = map(tl.constexpr, (128, 32, 256, 64))
+MIN_ROWS = 4096
+"""From here up, tests/harness_tests/test_kernels.py shows that cuBLAS keeps that order."""
+
+
+class Linear(NamedTuple):
+    """In half precision."""
+
+    weight: Tensor
+    bias: Tensor
+
+
+class _Launch(NamedTuple):
+    rows: int
+    warps: int
+    stages: int
+    programs: int
+    """For each multiprocessor. They loop over the rows, and load the weights once."""
+    at_once: int = 128
+    hoist: int = 1
+    registers: int | None = None
+
+
+_LAUNCHES = {
+    "queries": _Launch(64, 4, 2, 4),
+    "gated queries": _Launch(64, 4, 2, 4, 32, 0),
+    "keys": _Launch(64, 4, 2, 4),
+    "finish": _Launch(64, 4, 2, 4, 64, 0),
+}
+
+
+@triton.jit
+def _weights(
+    ptr: Pointer,
+    out_start: Number,
+    in_start: Number,
+    OUT: tl.constexpr,
+    IN: tl.constexpr,
+    STRIDE: tl.constexpr,
+) -> Tile:
+    """Transposed, and with the outputs so ordered that a thread gets four neighbouring ones."""
+    j = tl.arange(0, OUT)
+    output = out_start + (j & ~14) + (j & 6) * 2 + (j & 8) // 4
+    return tl.load(ptr + output[None, :] * STRIDE + (in_start + tl.arange(0, IN))[:, None])
+
+
+@triton.jit
+def _biased(product: Tile, bias_ptr: Pointer, start: Number) -> Tile:
+    """Puts the outputs of a product with `_weights` in order, adds their bias and rounds."""
+    rows: tl.constexpr = product.shape[0]
+    outputs: tl.constexpr = product.shape[1]
+    ordered = tl.permute(tl.reshape(product, (rows, outputs // 16, 2, 4, 2)), (0, 1, 3, 2, 4))
+    bias = tl.load(bias_ptr + start + tl.arange(0, outputs))
+    return (tl.reshape(ordered, (rows, outputs)) + bias.to(tl.float32)[None, :]).to(bias.dtype)
+
+
+@triton.jit
+def _hidden_weights(
+    ptr: Pointer,
+    start: Number,
+    OUT: tl.constexpr,
+    in_start: Number,
+    IN: tl.constexpr,
+    STRIDE: tl.constexpr,
+) -> Tile:
+    """In their own order, in which the outputs feed the next product from registers."""
+    output = start + tl.arange(0, OUT)
+    return tl.load(ptr + output[None, :] * STRIDE + (in_start + tl.arange(0, IN))[:, None])
+
+
+@triton.jit
+def _activated(product: Tile, bias_ptr: Pointer, start: Number) -> Tile:
+    bias = tl.load(bias_ptr + start + tl.arange(0, product.shape[1]))
+    # Triton would start the product's sum from an added bias.
+    return steps.gelu((product - (-1.0 * bias.to(tl.float32))[None, :]).to(bias.dtype))
+
+
+@triton.jit
+def _normed(x: Tile, weight_ptr: Pointer, eps: Number) -> Tile:
+    weight = tl.load(weight_ptr + tl.arange(0, WIDTH))
+    return (steps.normed(x, WIDTH, eps) * weight[None, :]).to(x.dtype)
+
+
+@triton.jit(do_not_specialize=["length", *PLACE])
+def fused_projection(
+    x_ptr: Pointer, norm_ptr: Pointer, weight_ptr: Pointer, bias_ptr: Pointer, out_ptr: Pointer,
+    values_ptr: Pointer, cos_ptr: Pointer, sin_ptr: Pointer, scale_ptr: Pointer,
+    gate_in_ptr: Pointer, gate_in_bias_ptr: Pointer, gate_out_ptr: Pointer,
+    gate_out_bias_ptr: Pointer, eps: Number, head_eps: Number, keys: Number, length: Number,
+    count: Number, first: Number, per_length: Number, per_inner: Number, step: Number,
+    inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr, AT_ONCE: tl.constexpr,
+    HOIST: tl.constexpr,
+) -> None:  # fmt: skip
+    if HOIST:
+        weights = _weights(weight_ptr, 0, 0, WIDTH, WIDTH, WIDTH)
+        if values_ptr is not None:
+            to_values = _weights(weight_ptr, WIDTH, 0, WIDTH, WIDTH, WIDTH)
+    if gate_in_ptr is not None:
+        gate_in = _hidden_weights(gate_in_ptr, 0, GATE, 0, HEAD, HEAD)
+        gate_out = _weights(gate_out_ptr, 0, 0, HEAD, GATE, GATE)
+    for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
+        index = tile * ROWS + tl.arange(0, ROWS)
+        row = locate(first + index, per_length, per_inner, step, inner_jump, outer_jump)
+        inside, flat = (index < count)[:, None], index.to(tl.int64)[:, None] * WIDTH
+        normed = _normed(
+            tl.load(x_ptr + row[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :], inside),
+            norm_ptr,
+            eps,
+        )
+        for start in range(0, WIDTH, AT_ONCE):
+            channel = start + tl.arange(0, AT_ONCE)[None, :]
+            if values_ptr is not None:
+                if not HOIST:
+                    to_values = _weights(weight_ptr, WIDTH + start, 0, AT_ONCE, WIDTH, WIDTH)
+                values = _biased(tl.dot(normed, to_values), bias_ptr, WIDTH + start)
+                tl.store(values_ptr + flat + channel, values, inside)
+            if not HOIST:
+                weights = _weights(weight_ptr, start, 0, AT_ONCE, WIDTH, WIDTH)
+            x = _biased(tl.dot(normed, weights), bias_ptr, start)
+            if cos_ptr is not None:
+                position = index - quotient(index, per_length) * length
+                x = steps.rotated(x, cos_ptr, sin_ptr, position, HEAD)
+            x = steps.normed(x, HEAD, head_eps).to(x.dtype)
+            query = x
+            if scale_ptr is not None:
+                query = steps.log_scaled(x, keys, tl.load(scale_ptr + channel // HEAD))
+            if gate_in_ptr is not None:
+                heads = tl.reshape(x, (ROWS * AT_ONCE // HEAD, HEAD))
+                hidden = _activated(tl.dot(heads, gate_in), gate_in_bias_ptr, 0)
+                gate = _biased(tl.dot(hidden, gate_out), gate_out_bias_ptr, 0)
+                query = steps.gated(query, tl.reshape(gate, x.shape))
+            tl.store(out_ptr + flat + channel, query, inside)
+
+
+def project(
+    rows: Rows,
+    norm: tuple[Tensor, float],
+    linear: Linear,
+    how: Heads,
+    gate: tuple[Linear, Linear] | None = None,
+) -> list[Tensor]:
+    """The norm, the projection and each head's steps: the queries, or the keys and the values."""
+    shape = *rows.shape[:-1], WIDTH.value // how.channels, how.channels
+    out = [rows.tensor.new_empty(shape) for _ in range(len(linear.bias) // WIDTH.value)]
+    _launch(
+        fused_projection,
+        "keys" if len(out) > 1 else "gated queries" if gate else "queries",
+        rows,
+        norm[0], *linear, *(*out, None)[:2], *how.rotation, how.head_scale,
+        *((*gate[0], *gate[1]) if gate else [None] * 4), norm[1], how.eps, how.keys, rows.shape[-2],
+    )  # fmt: skip
+    return out
+
+
+@triton.jit(do_not_specialize=PLACE)
+def fused_finish(
+    x_ptr: Pointer, attended_ptr: Pointer, out_ptr: Pointer, out_bias_ptr: Pointer,
+    norm_ptr: Pointer, up_ptr: Pointer, up_bias_ptr: Pointer, down_ptr: Pointer,
+    down_bias_ptr: Pointer, eps: Number, count: Number, first: Number, per_length: Number,
+    per_inner: Number, step: Number, inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr,
+    AT_ONCE: tl.constexpr, HOIST: tl.constexpr,
+) -> None:  # fmt: skip
+    if HOIST:
+        out = _weights(out_ptr, 0, 0, WIDTH, WIDTH, WIDTH)
+    if HOIST > 1:
+        ups, downs = (), ()
+        for i in tl.static_range(HIDDEN // AT_ONCE):
+            ups += (_hidden_weights(up_ptr, i * AT_ONCE, AT_ONCE, 0, WIDTH, WIDTH),)
+            downs += (_weights(down_ptr, 0, i * AT_ONCE, WIDTH, AT_ONCE, HIDDEN),)
+    channel = tl.arange(0, WIDTH)[None, :]
+    for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
+        index = tile * ROWS + tl.arange(0, ROWS)
+        row = locate(first + index, per_length, per_inner, step, inner_jump, outer_jump)
+        inside, place = (index < count)[:, None], x_ptr + row[:, None] * WIDTH + channel
+        attended = tl.load(attended_ptr + index.to(tl.int64)[:, None] * WIDTH + channel, inside)
+        if not HOIST:
+            out = _weights(out_ptr, 0, 0, WIDTH, WIDTH, WIDTH)
+        x = _biased(tl.dot(attended, out), out_bias_ptr, 0) + tl.load(place, inside)
+        normed = _normed(x, norm_ptr, eps)
+        total = tl.zeros((ROWS, WIDTH), tl.float32)
+        if HOIST > 1:
+            for i in tl.static_range(HIDDEN // AT_ONCE):
+                total = tl.dot(
+                    _activated(tl.dot(normed, ups[i]), up_bias_ptr, i * AT_ONCE), downs[i], total
+                )
+        else:
+            for start in range(0, HIDDEN, AT_ONCE):
+                up = _hidden_weights(up_ptr, start, AT_ONCE, 0, WIDTH, WIDTH)
+                hidden = _activated(tl.dot(normed, up), up_bias_ptr, start)
+                total = tl.dot(hidden, _weights(down_ptr, 0, start, WIDTH, AT_ONCE, HIDDEN), total)
+        tl.store(place, x + _biased(total, down_bias_ptr, 0), inside)
+
+
+def finish_(
+    rows: Rows, attended: Tensor, out: Linear, norm: tuple[Tensor, float], up: Linear, down: Linear
+) -> None:
+    """Adds the attention's projection to the rows, and then their MLP."""
+    _launch(fused_finish, "finish", rows, attended, *out, norm[0], *up, *down, norm[1])
+
+
+def _launch(kernel: triton.JITFunction, name: str, rows: Rows, *arguments: object) -> None:
+    each, warps, stages, programs, at_once, hoist, registers = _LAUNCHES[name]
+    grid = min(triton.cdiv(rows.total, each), programs * _multiprocessors(rows.tensor.device))
+    kernel[(grid,)](
+        rows.tensor,
+        *arguments,
+        *rows.place,
+        each,
+        at_once,
+        hoist,
+        maxnreg=registers,
+        num_warps=warps,
+        num_stages=stages,
+        **EXACT,
+    )
+
+
+@functools.cache
+def _multiprocessors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count

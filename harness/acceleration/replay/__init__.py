@@ -1,0 +1,1 @@
+"""Replays the model's calls as CUDA graphs, which removes the host's time."""

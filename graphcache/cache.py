@@ -13,13 +13,15 @@ from torch.nn import Module
 
 from graphcache.backends.base import Backend
 from graphcache.backends.cuda import CudaBackend
-from graphcache.context import Scope, current
-from graphcache.errors import MENDS, Declined, GraphCacheWarning
+from graphcache.context import REACHES, Scope, current
+from graphcache.errors import Declined, GraphCacheWarning
 from graphcache.key import Call, check_context
 from graphcache.policy import Payback, Policy, Trial
-from graphcache.runtime.dispatcher import Dispatcher, Options
+from graphcache.runtime import idle
+from graphcache.runtime.dispatcher import Dispatcher
+from graphcache.runtime.target import Target
 from graphcache.runtime.weights import Weights
-from graphcache.stats import LayoutStats, State
+from graphcache.stats import LayoutStats, Timing
 from graphcache.tracing.intercept import intercepted, register
 
 _MAX_GROUPS = 256
@@ -31,14 +33,11 @@ _RUNTIME_STATE = (
     "_group",
     "_repeats",
     "_calls_seen",
+    "_held_groups",
     "_calls",
     "_fruitless",
     "bypassed",
 )
-# After so many calls in a row that no graph could serve, only some calls are still looked at.
-_PATIENCE = 32
-_SAMPLED_CALLS = 16
-_RESTING = "no graph could serve the calls before it"
 
 
 class GraphCache:
@@ -133,7 +132,8 @@ class GraphCache:
         if calls < 0:
             raise ValueError(f"calls must be 0 or more, not {calls}")
         if len(self._calls_seen) >= _MAX_GROUPS and group not in self._calls_seen:
-            del self._calls_seen[next(iter(self._calls_seen))]
+            del self._calls_seen[oldest := next(iter(self._calls_seen))]
+            self._held_groups.pop(oldest, None)
         self._calls_left, self._group = calls, group
 
     def expect_repeats(self) -> None:
@@ -162,22 +162,20 @@ class GraphCache:
         with self._lock:
             if self._dispatcher is None:
                 return []
-            self._dispatcher.entries.read_timings()
-            return [
-                copy.deepcopy(entry.stats) for entry in self._dispatcher.entries.by_key.values()
-            ]
+            self._dispatcher.target.timings.read()
+            return copy.deepcopy(self._layouts())
 
     @property
     def held_bytes(self) -> int:
         """The device memory that this cache's graphs hold now."""
-        entries = list(self._dispatcher.entries.by_key.values()) if self._dispatcher else []
-        return sum(entry.graph.nbytes for entry in entries if entry.graph is not None)
+        entries = self._dispatcher.target.entries.with_graphs() if self._dispatcher else []
+        return sum(graph.nbytes for entry in entries if (graph := entry.graph))
 
     def clear(self) -> None:
         """Frees every graph, and forgets every measurement and hint."""
         with self._lock:
             if self._dispatcher is not None:
-                self._dispatcher.entries.release_graphs("cleared")
+                self._dispatcher.target.entries.release_graphs("cleared")
             if self._weights is not None:  # Kept, since walking the modules takes a call's time.
                 self._weights.refresh()
             self._forget()
@@ -208,18 +206,22 @@ class GraphCache:
         self._calls = self._fruitless = self._calls_left = 0
         self._group, self._repeats = None, False
         self._calls_seen: Counter[Hashable] = Counter()
+        self._held_groups: dict[Hashable, str] = {}
         self.bypassed: Counter[str] = Counter()
         """How many calls passed straight through, by reason."""
 
     def _serve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outer = current.scope
         self._calls += 1
-        if self._calls == _PATIENCE and self._warn and outer is None:
+        if self._calls == idle.PATIENCE and self._warn and outer is None:
             self._warn_if_idle()
         current.scope = scope = self._scope(outer)
         stopwatch = None
         try:
             try:
+                if scope.calls_left is not None and self._group in self._held_groups:
+                    scope.hold = self._held_groups[self._group]
+                    raise Declined(idle.GROUP_DECLINED)
                 dispatcher, call = self._begin(args, kwargs)
                 stopwatch = self._backend.stopwatch(call.device) if outer is not None else None
                 entry, refusal = dispatcher.look_up(call, scope), None
@@ -232,6 +234,8 @@ class GraphCache:
             finally:
                 if not entry.is_closed:
                     self._fruitless = 0
+                elif self._group is not None and self._calls_left and entry.stats.fastest:
+                    self._hold_group(entry.stats.fastest)
         finally:
             current.scope = outer
             if outer is not None and stopwatch is not None:
@@ -242,16 +246,16 @@ class GraphCache:
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Dispatcher, Call]:
         check_context(kwargs)
         if self._dispatcher is None:
-            options = Options(
-                self._policy, self._backend, self._guarded, self._max_memory_share, self._verify
+            device_type = self._backend.device_type
+            self._weights = self._weights or Weights(self._modules, self._module, device_type)
+            options = self._guarded, self._max_memory_share, self._verify
+            self._dispatcher = Dispatcher(
+                Target(self.__wrapped__, self._weights, self._policy, self._backend, *options)
             )
-            self._weights = self._weights or Weights(self._modules, self._module)
-            self._dispatcher = Dispatcher(self.__wrapped__, self._weights, options)
-        self._dispatcher.check_hooks(recheck=self._calls % _SAMPLED_CALLS == 0)
+        self._dispatcher.check_hooks(recheck=self._calls % idle.SAMPLED_CALLS == 0)
         self._fruitless += 1
-        resting = self._fruitless > _PATIENCE and self._fruitless % _SAMPLED_CALLS > 0
-        if resting and current.watch is None and not self._dispatcher.replays:
-            raise Declined(_RESTING)
+        if idle.rests(self._fruitless) and current.watch is None and not self._has_replayed():
+            raise Declined(idle.RESTING)
         return self._dispatcher, Call(args, kwargs, self._backend, self._guarded)
 
     def _bypass(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -260,32 +264,44 @@ class GraphCache:
             current.watch.report()
         return self.__wrapped__(*args, **kwargs)
 
+    def _hold_group(self, timing: Timing) -> None:
+        """A group's calls are of one size, so all are compute-bound if one is."""
+        if not self.held_bytes and (reason := self._policy.hold_pieces(timing)):
+            self._held_groups[self._group] = reason
+
+    def _layouts(self) -> list[LayoutStats]:
+        entries = self._dispatcher.target.entries.by_key.values() if self._dispatcher else ()
+        return [entry.stats for entry in entries]
+
+    def _has_replayed(self) -> bool:
+        return self._dispatcher is not None and self._dispatcher.replayer.replays > 0
+
     def _warn_if_idle(self) -> None:
-        reasons, once = self.bypassed.copy(), "no input layout repeats"
-        if self._dispatcher is not None:
-            if self._dispatcher.replays:
-                return
-            for entry in self._dispatcher.entries.by_key.values():
-                seen_once = entry.stats.calls == 1 and entry.stats.state is State.WATCHING
-                reasons[once if seen_once else entry.stats.reason] += entry.stats.calls
-        reason = next((reason for reason, _ in reasons.most_common(1)), once)
-        mends = {**MENDS, once: "Pad the inputs to a few shapes."}
-        general = "Mend that, or remove() the cache."
-        if not self._guarded and reason.startswith("capture failed"):
-            general = "If the call reads values back to the host, give guarded=True."
-        self._warn = False
-        warnings.warn(
-            f"graphcache has replayed none of {self._calls - 1} calls: {reason}. "
-            f"{mends.get(reason, general)} stats() and bypassed say more.",
-            GraphCacheWarning,
-            stacklevel=4,
-        )
+        if not self._has_replayed():
+            self._warn = False
+            why = idle.explain(self._layouts(), self.bypassed, self._guarded)
+            warnings.warn(
+                f"graphcache has replayed none of {self._calls - 1} calls: {why} "
+                "stats() and bypassed say more.",
+                GraphCacheWarning,
+                stacklevel=4,
+            )
 
     def _scope(self, outer: Scope | None) -> Scope:
+        scope = Scope()
+        if outer is not None:
+            scope = Scope(outer.calls_left, outer.calls_seen, outer.hold, nested=True)
         repeats, self._repeats = self._repeats, False
-        if not self._calls_left:
-            return Scope(outer.calls_left, outer.calls_seen, outer.hold) if outer else Scope()
-        self._calls_left -= 1
-        self._calls_seen[self._group] += 1
-        seen = self._calls_seen[self._group] - 1
-        return Scope(self._calls_left, seen, outer.hold if outer else None, repeats=repeats)
+        if self._calls_left:
+            self._calls_left -= 1
+            scope.calls_left, scope.calls_seen = self._calls_left, self._calls_seen[self._group]
+            scope.repeats = repeats
+            self._calls_seen[self._group] += 1
+        return scope
+
+
+# A cache's own state changes with every call. What it wraps counts for the module that holds it.
+REACHES[GraphCache] = lambda cache: [
+    *cache._modules,
+    *([cache._function] if cache._module is not None else []),
+]

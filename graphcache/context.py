@@ -2,8 +2,7 @@
 
 import functools
 import threading
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, Protocol, TypeVar
 
@@ -14,7 +13,8 @@ from graphcache.backends.base import Stopwatch
 P = ParamSpec("P")
 R = TypeVar("R")
 
-UNWATCHED: "weakref.WeakSet[type]" = weakref.WeakSet()
+REACHES: dict[type, Callable[[Any], Iterable[Any]]] = {}
+"""The classes whose objects are not watched attribute by attribute, and what in them is."""
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Scope:
     """Whether this call, or one nested in it, paid for a capture."""
     repeats: bool = False
     """Of this call alone: nested caches do not inherit it."""
+    nested: bool = False
 
 
 class Recording(Protocol):
@@ -66,6 +67,8 @@ class _Current(threading.local):
     watch: Watch | None = None
     capture_queries = 0
     """How often a watched function has asked whether it is being captured."""
+    host_reads = 0
+    """How often one has read a tensor's value by `item`, `bool` or `tolist`."""
 
 
 current = _Current()
@@ -91,5 +94,5 @@ def unwatched(kind: type[R]) -> type[R]:
 
     A cache sees when such an object is replaced, and never looks inside it.
     """
-    UNWATCHED.add(kind)
+    REACHES[kind] = lambda held: ()
     return kind

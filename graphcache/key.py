@@ -35,7 +35,7 @@ class Call:
             raise Declined("inside another capture")
         if self.inputs.generators and not guarded:
             raise Declined("takes a random generator, which needs guarded=True")
-        self.launched = self.weights_checked = False
+        self.launched = self.probe = False
         self.key: Hashable = Hashed((
             self.inputs.skeleton,
             tuple(self.inputs.layouts),

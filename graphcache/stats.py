@@ -34,6 +34,10 @@ class Timing:
         return max(self.device_ms - self.pieces_ms, 0.0)
 
     @property
+    def pieces_host_ms(self) -> float:
+        return max(self.pieces_ms - self.pieces_backlog_ms, 0.0)
+
+    @property
     def backlog_ms(self) -> float:
         """How long the device worked on after the host had launched everything."""
         return max(self.device_ms - self.host_ms, self.pieces_backlog_ms, 0.0)

@@ -5,9 +5,11 @@ Needs torchvision, timm and transformers.
 
 import argparse
 import copy
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import timm
 import torch
@@ -43,7 +45,6 @@ MODELS: dict[str, tuple[Callable[[], torch.nn.Module], Inputs]] = {
     "GPT-2": (lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)), text),
     "Llama, 12 layers of 512": (llama, text),
 }
-COMPILED = ("resnet50", "BERT base")
 
 
 def timed(
@@ -66,41 +67,66 @@ def timed(
     return seconds, results, identical
 
 
-def compare(name: str, precision: torch.dtype, compiled: bool) -> None:
+def prepared(name: str, precision: torch.dtype) -> tuple[torch.nn.Module, list[Any]]:
     build, inputs = MODELS[name]
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = build().to(precision).eval()
     calls = [inputs("cuda") for _ in range(CALLS)]
-    calls = [(tuple(x.to(precision) for x in args), kwargs) for args, kwargs in calls]
-    ways: dict[str, Any] = {}
-    caches = {}
-    if compiled:
-        ways["torch.compile"] = torch.compile(copy.deepcopy(model), mode="reduce-overhead")
-    else:
-        for way in ("plain", "guarded"):
-            ways[way] = copy.deepcopy(model)
-            caches[way] = GraphCache(ways[way], guarded=way != "plain", policy=Trial(), warn=False)
+    return model, [(tuple(x.to(precision) for x in args), kwargs) for args, kwargs in calls]
+
+
+def compare(name: str, precision: torch.dtype) -> None:
+    model, calls = prepared(name, precision)
     with torch.inference_mode():
         timed(model, calls[:5], None)  # Loads the kernels, for every way alike.
         eager_s, expected, _ = timed(model, calls, None)
-        for way, wrapped in ways.items():
-            seconds, _, identical = timed(wrapped, calls, expected)
-            warm_ms = 50 * timed(wrapped, calls[:20], expected)[0]
-            said = ""
-            if cache := caches.get(way):
-                said = "; ".join(
-                    [*(f"{s.state}: {s.reason}" for s in cache.stats()), *cache.bypassed]
-                )
-                cache.remove()
-            cells = [
-                name,
-                way,
-                f"{1000 * eager_s / CALLS:.2f}",
-                f"{warm_ms:.2f}",
-                f"{eager_s / seconds:.2f}x",
-            ]
-            print(f"| {' | '.join(cells)} | {'yes' if identical else 'no'} | {said} |", flush=True)
+        for way in ("unguarded", "guarded"):
+            cache = GraphCache(model, guarded=way == "guarded", policy=Trial(), warn=False)
+            seconds, _, identical = timed(model, calls, expected)
+            said = [*(f"{s.state}: {s.reason}" for s in cache.stats()), *cache.bypassed]
+            cache.remove()
+            cells = [name, way, f"{1000 * eager_s / CALLS:.2f}", f"{eager_s / seconds:.2f}x"]
+            print(f"| {' | '.join([*cells, 'yes' if identical else 'no', *said])} |", flush=True)
+
+
+class HandCaptured:
+    """The floor: copy in, `graph.replay()`, copy out. It has no key and no check."""
+
+    def __init__(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._inputs = [tensor.clone() for tensor in self._given(args, kwargs)]
+        self._graph = torch.cuda.CUDAGraph()
+        # Hugging Face's models would otherwise build a mask, which eager leaves out as all ones.
+        as_in_eager = mock.patch("torch.cuda.is_current_stream_capturing", lambda: False)
+        with torch.cuda.graph(self._graph), as_in_eager:
+            self._outputs = tree_leaves(model(*self._inputs))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        for fixed, tensor in zip(self._inputs, self._given(args, kwargs), strict=True):
+            fixed.copy_(tensor)
+        self._graph.replay()
+        return [tensor.clone() for tensor in self._outputs]
+
+    @staticmethod
+    def _given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        return args or (kwargs["input_ids"],)
+
+
+def compare_warm(name: str, compiled: bool) -> None:
+    """Median times, in turns. The floor less `torch.compile` is what its fused kernels save."""
+    model, calls = prepared(name, torch.float16)
+    ways: dict[str, Any] = {way: copy.deepcopy(model) for way in ("unguarded", "guarded")}
+    for way, each in ways.items():
+        GraphCache(each, guarded=way == "guarded", policy=Trial())
+    if compiled:
+        ways["torch.compile"] = torch.compile(copy.deepcopy(model), mode="reduce-overhead")
+    with torch.inference_mode():
+        timed(model, calls[:5], None)
+        ways = {"bare replay": HandCaptured(model, *calls[0]), **ways}
+        rounds = [{w: timed(each, [call], None)[0] for w, each in ways.items()} for call in calls]
+    warm = {way: 1000 * statistics.median(times[way] for times in rounds) for way in ways}
+    cells = (f"{way} {ms:.3f} ms ({ms / warm['bare replay'] - 1:+.0%})" for way, ms in warm.items())
+    print(f"{name}, warm: {', '.join(cells)}", flush=True)
 
 
 class Idle(torch.nn.Module):
@@ -142,14 +168,14 @@ def main() -> None:
     if not torch.cuda.is_available():
         parser.error("this needs a CUDA device")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    print(f"| model | way | eager, ms | warm, ms | over {CALLS} calls | identical | |")
+    print(f"| model | way | eager, ms | over {CALLS} calls | identical | |")
     for precision in (torch.float16, torch.float32):
         print(f"| {precision} |")
         for name in MODELS:
-            compare(name, precision, False)
+            compare(name, precision)
     print_overhead()
-    for name in () if options.no_compile else COMPILED:
-        compare(name, torch.float16, True)
+    for name in ("resnet50", "BERT base"):
+        compare_warm(name, not options.no_compile)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ class HostBackend:
     def __init__(self, clock: Clock = time.perf_counter, memory_bytes: int = 2**36) -> None:
         self.in_graph = False
         self.graphs_captured = 0
-        self._clock = clock
+        self.clock = clock
         self._memory_bytes = memory_bytes
 
     def is_capturing(self) -> bool:
@@ -89,7 +89,7 @@ class HostBackend:
         return 0
 
     def stopwatch(self, device: torch.device) -> HostStopwatch:
-        return HostStopwatch(self._clock)
+        return HostStopwatch(self.clock)
 
     def pool(self, device: torch.device) -> HostPool:
         return HostPool(self)

@@ -4,6 +4,7 @@ Private names, for want of public ones:
 - `_cuda_clearCublasWorkspaces` gives each graph a workspace of its own.
 - `_cuda_endAllocateToPool` and `_cuda_releasePool` finish what a failed capture leaves open.
 - `_cuda_isCurrentStreamCapturing`, since a capture watches who calls its public wrapper.
+- `_cuda_getCurrentRawStream`, since its public wrapper would be a tenth of a replay's own time.
 """
 
 import contextlib
@@ -123,7 +124,7 @@ class CudaBackend:
         return torch._C._cuda_isCurrentStreamCapturing()
 
     def stream(self, device: torch.device) -> Hashable:
-        return torch.cuda.current_stream(device).cuda_stream
+        return torch._C._cuda_getCurrentRawStream(device.index)
 
     def device_bytes(self, device: torch.device) -> int:
         return int(torch.cuda.get_device_properties(device).total_memory)

@@ -1,43 +1,51 @@
 """Notices when the modules behind a call stop being the ones that a graph was captured from."""
 
 import operator
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Callable, Sequence
+from itertools import chain, starmap
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
+from graphcache.runtime.reach import Reach, contents, read_slot, scripted_attributes
 from graphcache.tensors.layout import PLAIN_TENSORS, address_of, is_dense
+from graphcache.tracing.intercept import intercepted
 
-# How far into a module's attributes to look, and the most entries of one list or dict.
-_DEPTH = 3
-_MAX_ENTRIES = 4096
-_BOOKKEEPING = vars(Module()).keys() - {"_parameters", "_buffers", "_modules"}
+_FORM = operator.attrgetter("dtype", "shape", "requires_grad")
+_IMMUTABLE_TYPE = 1 << 8
 
 
 class Weights:
-    """Watches every attribute by identity, and every tensor among them by its memory.
+    """Watches each value by identity, each tensor by its memory, and host arrays by their content.
 
-    It reads the modules' own dictionaries: `parameters()` would cost a tenth of a small replay.
+    It reads the holders directly, in a few passes that run in C: `parameters()` alone would cost a
+    tenth of a small replay.
     """
 
-    def __init__(self, roots: Sequence[Module], wrapped: Module | None) -> None:
-        self._roots = roots
-        self._wrapped = wrapped
+    def __init__(self, roots: Sequence[Module], wrapped: Module | None, device_type: str) -> None:
+        self._roots, self._wrapped, self._device_type = roots, wrapped, device_type
         self.version = 0
         self._walk()
 
     def has_hooks(self) -> bool:
         return any(self._hooks)
 
+    def refusal(self, device: torch.device) -> str | None:
+        if not self._all_plain:
+            return "a weight has no plain storage"
+        elsewhere = self._devices - {device}
+        return "the weights are on another device than the inputs" if elsewhere else None
+
     def refresh(self) -> bool:
-        """Raises `version`, and says so, if an attribute was replaced or a tensor moved or cast."""
-        values = self._values()
-        same = len(values) == len(self._seen) and all(map(operator.is_, values, self._seen))
-        if same and self._state() == self._seen_state:
+        """Raises `version`, and says so, if anything was changed but a device tensor's values."""
+        same = _same(self._values(), self._seen) and self._state() == self._seen_state
+        if same and not _same(values := [*chain(*self._class_views)], self._seen_in_classes):
+            # `copy`, `pickle` and `typing` leave notes on a class, under such names as these.
+            same = _same(self._class_attributes(), self._seen_attributes)
+            self._seen_in_classes = values
+        if same:
             return False
         self.version += 1
         self._walk()
@@ -45,88 +53,83 @@ class Weights:
 
     def undoer(self) -> Callable[[], None]:
         """Puts the attributes back as they are now."""
-        saved = [(holder, holder.copy()) for holder in self._holders]
+        holders = (*self._reach.attributes, *self._reach.containers)
+        saved = [(holder, holder.copy()) for holder in holders if hasattr(holder, "clear")]
+        slots = [(slot, owner, read_slot(slot, owner)) for slot, owner in self._reach.slots]
 
         def undo() -> None:
-            for holder, contents in saved:
-                holder.clear()
-                (holder.update if isinstance(holder, dict | set) else holder.extend)(contents)
+            for holder, before in saved:
+                if not _same(_items(holder), _items(before)):
+                    holder.clear()
+                    (holder.update if isinstance(holder, dict | set) else holder.extend)(before)
+            for slot, owner, value in slots:
+                if value is not ...:
+                    slot.__set__(owner, value)
 
         return undo
 
     def _values(self) -> list[Any]:
-        values = list(chain.from_iterable(self._views))
+        reach = self._reach
+        values = [*chain.from_iterable(self._views), *starmap(read_slot, reach.slots)]
+        values += [*map(type, reach.objects), *map(vars, reach.objects)]
         for module in self._scripted:
-            values += (each for each in _scripted_attributes(module) if isinstance(each, Tensor))
+            values += (each for each in scripted_attributes(module) if isinstance(each, Tensor))
         return values
 
     def _state(self) -> list[Any]:
-        state: list[Any] = [
-            (address_of(t), t.dtype, t.shape, t.stride(), t.requires_grad) for t in self.tensors
-        ]
-        state += [tensor.item() for tensor in self._host_scalars]
+        reach = self._reach
+        with torch._C.DisableTorchFunctionSubclass():
+            reads = address_of, _FORM, Tensor.stride
+            state: list[Any] = [[*map(read, reach.tensors)] for read in reads]
+            if reach.arrays:
+                with intercepted(None):
+                    state += map(contents, reach.arrays)
+        state += [*map(len, reach.containers)], [*chain.from_iterable(reach.attributes)]
         for module in self._scripted:  # Its plain values are new objects each time they are read.
-            state += (repr(x) for x in _scripted_attributes(module) if not isinstance(x, Tensor))
+            state += (repr(x) for x in scripted_attributes(module) if not isinstance(x, Tensor))
         return state
 
+    def _class_attributes(self) -> list[Any]:
+        entries = chain.from_iterable(vars(kind).items() for kind in self._classes)
+        return [
+            part
+            for name, value in entries
+            if not (name.startswith("__") and name.endswith("__")) or callable(value)
+            for part in (name, value)
+        ]
+
     def _walk(self) -> None:
-        self._holders: list[Any] = []
-        self._modules: dict[int, Module] = {}
-        visited: set[int] = set()
-        for root in self._roots:
-            self._visit(root, 0, visited)
-        modules = list(self._modules.values())
+        self._reach = reach = Reach(self._roots, self._device_type)
+        self.unwatchable = reach.unwatchable
+        """Why no graph could be trusted to be up to date, if there is such a reason."""
+        modules = reach.modules
         self._scripted = [m for m in modules if isinstance(m, torch.jit.RecursiveScriptModule)]
-        self._views = [h.values() if isinstance(h, dict) else h for h in self._holders]
-        self._seen = self._values()
-        held = {id(t): t for t in _tensors_among(self._seen)}
-        self.tensors = [t for t in held.values() if type(t) in PLAIN_TENSORS and is_dense(t)]
+        mappings = [each for each in reach.containers if hasattr(each, "values")]
+        self._views = [each.values() for each in (*reach.attributes, *mappings)] + reach.containers
+        self._classes = [kind for kind in reach.classes if _may_change(kind)]
+        self._class_views = [vars(kind).values() for kind in self._classes]
+        self._seen, self._seen_state = self._values(), self._state()
+        self._seen_in_classes = [*chain(*self._class_views)]
+        self._seen_attributes = self._class_attributes()
+        self.tensors = [tensor for tensor in reach.tensors if type(tensor) in PLAIN_TENSORS]
         """Parameters, buffers and plain attributes."""
         slots = [t for m in modules for t in (*m._parameters.values(), *m._buffers.values())]
         registered = [tensor for tensor in slots if tensor is not None]
-        self.all_plain = set(map(id, registered)) <= set(map(id, self.tensors))
-        self.devices = {tensor.device for tensor in registered}
-        # A kernel takes such a scalar by value, so a graph would keep the old one.
-        on_device = any(device.type != "cpu" for device in self.devices)
-        self._host_scalars = [t for t in self.tensors if on_device and t.is_cpu and t.numel() == 1]
-        self._seen_state = self._state()
+        self._all_plain = all(type(t) in PLAIN_TENSORS and is_dense(t) for t in registered)
+        self._devices = {tensor.device for tensor in registered}
         # The wrapped module's own hooks run around `forward`, so outside the graph.
         inner = [module for module in modules if module is not self._wrapped]
         self._hooks = [hooks for m in inner for hooks in (m._forward_hooks, m._forward_pre_hooks)]
 
-    def _visit(self, value: Any, depth: int, visited: set[int]) -> None:
-        if id(value) in visited or isinstance(value, Tensor):
-            return
-        if isinstance(value, Module):
-            visited.add(id(value))
-            self._modules[id(value)] = value
-            self._holders.append(vars(value))
-            inside: Iterable[Any] = [v for k, v in vars(value).items() if k not in _BOOKKEEPING]
-            inside, depth = [*inside, *value.children()], 0
-        elif depth >= _DEPTH or callable(value):
-            return
-        elif isinstance(value, dict | list | tuple | deque | set):
-            if len(value) > _MAX_ENTRIES and depth > 0:
-                return
-            visited.add(id(value))
-            self._holders += [] if isinstance(value, tuple) else [value]
-            inside, depth = list(value.values() if isinstance(value, dict) else value), depth + 1
-        elif depth == 0 and isinstance(getattr(value, "__dict__", None), dict):
-            inside = [vars(value)]  # Such as a config, or a holder of state.
-        else:
-            return
-        for item in inside:
-            self._visit(item, depth, visited)
+
+def _same(left: list[Any], right: list[Any]) -> bool:
+    return len(left) == len(right) and all(map(operator.is_, left, right))
 
 
-def _tensors_among(values: Iterable[Any]) -> Iterable[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, tuple) and len(value) <= _MAX_ENTRIES:
-            yield from _tensors_among(value)
+def _items(holder: Any) -> list[Any]:
+    return [*holder, *holder.values()] if isinstance(holder, dict) else [*holder]
 
 
-def _scripted_attributes(module: Any) -> list[Any]:
-    """A scripted module keeps them in C++, so they are in none of its dictionaries."""
-    return [module._c.getattr(name) for name in module._concrete_type.get_attributes()]
+def _may_change(kind: type) -> bool:
+    """Profilers patch torch's own classes, to no effect on a result."""
+    return not (kind.__flags__ & _IMMUTABLE_TYPE or str(kind.__module__).startswith("torch."))

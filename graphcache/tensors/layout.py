@@ -63,8 +63,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Layout":
-        lead = tensor.storage_offset() % (_ALIGNMENT_BYTES // tensor.element_size())
-        return cls(tensor.shape, tensor.stride(), int(lead), tensor.dtype, tensor.device)
+        if lead := tensor.storage_offset():
+            lead %= _ALIGNMENT_BYTES // tensor.element_size()
+        return tuple.__new__(
+            cls, (tensor.shape, tensor.stride(), lead, tensor.dtype, tensor.device)
+        )
 
     def bounds(self, tensor: Tensor) -> tuple[int, int]:
         """Where its stretch of memory starts and stops, in elements of its storage."""

@@ -8,6 +8,7 @@ import copyreg
 import dataclasses
 import enum
 import functools
+import operator
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
@@ -29,6 +30,8 @@ _OTHER_ATOMS = (int, str, bytes, enum.Enum, type, torch.layout, torch.memory_for
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType)
 _VALUES = (slice, range, complex)
 _CONTAINERS = (dict, list, OrderedDict)
+_TRAITS = operator.attrgetter("layout", "is_nested", "is_quantized", "requires_grad", "__dict__")
+_USUAL: tuple[Any, ...] = torch.strided, False, False, False, {}
 _MODULE_TABLES = {name for name, value in vars(Module()).items() if isinstance(value, dict | set)}
 
 
@@ -108,6 +111,8 @@ class Flattened:
         # One tensor passed twice stays one: attention takes another path if `query is key`.
         if (known := self._seen.get(id(value))) is not None:
             return known
+        if kind is Tensor and _TRAITS(value) == _USUAL and _is_usual(value, self._device_type):
+            return self._add(value, value, Layout.of(value))
         if isinstance(value, Tensor):
             return self._tensor(value)
         if _is_atom(kind) or (self._opaque and isinstance(value, _FUNCTIONS)):
@@ -158,16 +163,20 @@ class Flattened:
             self._note(value)
             number = self._take_apart(plain.item() if plain.numel() else None)
             return ("literal", layout._replace(lead=0), number)  # As it will be rebuilt.
-        self._seen[id(value)] = node = ("tensor", len(self.tensors))
-        self.tensors.append(plain)
-        self.originals.append(value)
-        self.layouts.append(layout)
+        node = self._add(value, plain, layout)
         if bare:
             return node
         self._note(value)
         self._seen[id(value)] = node
         extras = self._take_apart((dict(vars(value)), grad))
         return ("dressed", node[1], type(value), value.requires_grad, extras)
+
+    def _add(self, value: Tensor, plain: Tensor, layout: Layout) -> Skeleton:
+        self._seen[id(value)] = node = ("tensor", len(self.tensors))
+        self.tensors.append(plain)
+        self.originals.append(value)
+        self.layouts.append(layout)
+        return node
 
     def _is_literal(self, layout: Layout) -> bool:
         if layout.device.type == "cpu" != self._device_type:
@@ -251,6 +260,12 @@ def is_unchanged(value: Any, before: Flattened, device: torch.device) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_atom(kind: type) -> bool:
     return kind in _ATOMS or issubclass(kind, _OTHER_ATOMS)
+
+
+def _is_usual(tensor: Tensor, device_type: str) -> bool:
+    """A table has such a tensor for each categorical column, so these take a short way."""
+    marked = tensor.grad is not None or tensor.is_conj() or tensor.is_neg()
+    return not marked and tensor.numel() > 0 and (device_type == "cpu" or not tensor.is_cpu)
 
 
 def _blank_module(kind: type[Module]) -> Module:

@@ -54,6 +54,8 @@ def watched() -> Iterator[None]:
 
 def _install() -> None:
     _replace(Tensor, "tolist", _read)
+    for name in ("item", "__bool__"):
+        _replace(Tensor, name, _count_read)
     for reason, names in _ESCAPES.items():
         for name in names:
             _replace(Tensor, name, functools.partial(_escape, f"{reason} ({name})"))
@@ -80,7 +82,13 @@ def _replace(owner: Any, name: str, watcher: Function, bind: Any = lambda f: f) 
     setattr(owner, name, bind(replacement))
 
 
+def _count_read(original: Function, tensor: Tensor) -> Any:
+    current.host_reads += 1
+    return original(tensor)
+
+
 def _read(original: Function, tensor: Tensor) -> Any:
+    current.host_reads += 1
     if current.watch is not None:
         current.watch.reads_data = True
     if (tracer := current.tracer) is None or not tracer.listening or is_wrapper(tensor):

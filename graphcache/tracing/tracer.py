@@ -4,7 +4,6 @@
 """
 
 import contextlib
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from graphcache.context import current
+from graphcache.cost import RECORDING_SLOWDOWN
 from graphcache.errors import (
     CHANGES_ARGUMENTS,
     UNSEEDED_DRAW,
@@ -36,15 +36,17 @@ from graphcache.tracing.tape import Piece, Slot, Step, Tape
 from graphcache.tracing.tensor_tracker import TensorTracker
 from graphcache.tracing.writes import WriteWatch
 
-# How many times as long a call of many small operators takes while it is recorded.
-_SLOWDOWN = 2.7
-
 
 class Tracer:
     """Never changes what the call computes. On a refusal it stops listening and lets it finish."""
 
     def __init__(
-        self, call: Call, weights: Sequence[Tensor], budget_bytes: int, apart: Collection[Any]
+        self,
+        call: Call,
+        weights: Sequence[Tensor],
+        budget_bytes: int,
+        apart: Collection[Any],
+        clock: Callable[[], float],
     ) -> None:
         """`apart` are the operators that are known to fail in a capture."""
         self.tape = Tape(TorchState.now(call.device.type))
@@ -57,7 +59,7 @@ class Tracer:
         self.pieces_ms = 0.0
         self.eager_ms = 0.0
         """An estimate of the host's time in an unrecorded call, less its pieces and waits."""
-        self._call = call
+        self._call, self._clock = call, clock
         self._tracker = TensorTracker(self.tape, call.device, weights, budget_bytes)
         self._lowering = Lowering(self.tape, self._tracker, apart)
         self._generators = {generator._cdata for generator in call.inputs.generators}  # type: ignore[attr-defined]
@@ -125,10 +127,10 @@ class Tracer:
             if self.refusal is not None:
                 with intercepted(self._outer_watch):
                     return function(*args, **kwargs)
-            started = time.perf_counter()
+            started = self._clock()
             result = self._run_watched(function, args, kwargs)
             if apart:
-                self.pieces_ms += 1000 * (time.perf_counter() - started)
+                self.pieces_ms += 1000 * (self._clock() - started)
             if self.refusal is None:
                 with self._declining():
                     self.checks += map(same_bits, given.tensors, before)  # A kernel's own writes.
@@ -138,14 +140,14 @@ class Tracer:
     def _run(self, function: Callable[..., Any], stand_ins: Rebuilt) -> Any:
         args, kwargs = stand_ins.value
         was_changed = self._call.change_detector(stand_ins)
-        current.tracer, started = self, time.perf_counter()
+        current.tracer, started = self, self._clock()
         try:
             with patches.watched(), intercepted(self._on_operator):
                 return function(*args, **kwargs)
         finally:
             current.tracer = None
-            spent_ms = 1000 * (time.perf_counter() - started)
-            self.eager_ms = (spent_ms - self.pieces_ms - self.waited_ms) / _SLOWDOWN
+            spent_ms = 1000 * (self._clock() - started)
+            self.eager_ms = (spent_ms - self.pieces_ms - self.waited_ms) / RECORDING_SLOWDOWN
             if was_changed():
                 self.decline(CHANGES_ARGUMENTS)
                 stand_ins.write_back(self._call.inputs)
@@ -263,10 +265,10 @@ class Tracer:
         self.tape.prune()
 
     def _timed(self, read: Callable[..., Any], /, *args: Any) -> Any:
-        started = time.perf_counter()
+        started = self._clock()
         result = read(*args)
         if self._call.device.type != "cpu":
-            self.waited_ms += 1000 * (time.perf_counter() - started)
+            self.waited_ms += 1000 * (self._clock() - started)
         return result
 
     def _decline_for(self, error: Exception) -> None:

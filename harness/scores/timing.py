@@ -128,8 +128,9 @@ def _estimates(run: Run, candidate: str, clock: Clock) -> list[Estimate]:
 
 
 def _is_bypassed(run: Run, dataset: str, candidate: str) -> bool:
-    layouts = run.results[dataset].graphs[candidate].layouts
-    return {layout.state for layout in layouts} == {LayoutState.BYPASSED}
+    graphs = run.results[dataset].graphs[candidate]
+    is_fused = any(record.reason is None for record in graphs.fusion or ())
+    return not is_fused and {layout.state for layout in graphs.layouts} == {LayoutState.BYPASSED}
 
 
 def _withheld(speedup: Speedup, bypassed: bool) -> Speedup:

@@ -66,23 +66,30 @@ def test_the_memory_really_returns(how, is_guarded):
     assert reserved() <= before + 2**21
 
 
-@pytest.mark.parametrize("policy", [Trial(), Payback(max_loss=10)])
-def test_it_adds_no_synchronisation(policy):
+class Early(Trial):
+    """Captures on the third call whatever the card's timings are, and then judges as usual."""
+
+    def consider(self, layout, ledger, outlook):
+        return Decision(State.TRIAL if layout.calls > 1 else State.WATCHING, "test")
+
+
+def test_it_adds_no_synchronisation(monkeypatch):
+    """The device seems never to finish, and any wait for it is an error."""
     module, x = network("cuda"), torch.randn(8, 64, device="cuda")
-    cache = GraphCache(module, policy=policy)
-    module(x), module(x), torch.cuda.synchronize()
-    torch.cuda._sleep(4 * 10**9)
-    busy = torch.cuda.Event()
-    busy.record()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for _ in range(5):  # The capture, and replays whose timings cannot be read yet.
-            module(x)
-        module(x[:4])
-        stats = cache.stats()[0]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert not busy.query()
+    cache = GraphCache(module, policy=Early())
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda.Event, "query", lambda event: False)
+        for owner in (torch.cuda, torch.cuda.Event, torch.cuda.Stream):
+            patch.setattr(owner, "synchronize", lambda *_: pytest.fail("it waited"))
+        patch.setattr(torch.cuda.Event, "elapsed_time", lambda *_: pytest.fail("it waited"))
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for _ in range(7):
+                module(x)
+            module(x[:4])
+            stats = cache.stats()[0]
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
     assert (stats.state, stats.replays, stats.replay_ms) == (State.TRIAL, 5, [])
     torch.cuda.synchronize()
     assert len(cache.stats()[0].replay_ms) == 4

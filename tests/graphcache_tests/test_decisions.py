@@ -169,7 +169,7 @@ def test_an_eager_layout_seldom_checks_the_weights_but_its_capture_has_the_new_o
     assert not checks
     model[0].weight = torch.nn.Parameter(torch.randn(64, 64))
     monkeypatch.setattr(Payback, "consider", Always.consider)
-    assert captured(cache, x).replays == 1
+    assert captured(cache, x).replays == 2
     assert_same_bits(model(x), cache.__wrapped__(x))
 
 

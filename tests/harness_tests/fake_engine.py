@@ -54,7 +54,8 @@ class FakeEngine:
     def close(self):
         passed = {"part": "network", "layout": "any", "state": "bypassed", "reason": "", "calls": 3}
         bypassed = self.setup.graph != "none" and self.dataset.name in self.script.get("bypass", ())
-        return {"layouts": [passed] * bypassed, "held_bytes": 0}
+        fusion = self.script.get("fusion") if self.setup.fused else None
+        return {"layouts": [passed] * bypassed, "held_bytes": 0, "fusion": fusion}
 
     def misbehave(self, fault, predictions):
         marker = Path(self.script["journal"]).with_suffix(".crashed")

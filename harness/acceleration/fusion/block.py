@@ -11,7 +11,7 @@ from torch import Tensor
 
 from harness.acceleration.fusion.stages import Stages
 from harness.acceleration.kernels.rows import Rows
-from harness.acceleration.upstream.sources import NotCovered
+from harness.acceleration.upstream.sources import Empty, NotCovered
 
 _MAX_CHUNK = 65_535
 """The model's own."""
@@ -29,6 +29,8 @@ def plan(
     out: Tensor | None = None,
 ) -> Callable[[], Any]:
     """Takes the block's arguments, and returns the work. Nothing is changed before that runs."""
+    if not query.numel():
+        raise Empty
     cached = isinstance(key_value, KVCacheEntry)
     if seqused_key_value is not None or attn_mask is not None or key_value is None:
         raise NotCovered("it was called with a mask, or without keys")
@@ -98,5 +100,5 @@ def _rows(tensor: Tensor, stages: Stages) -> Rows:
     if not (usual and tensor.dtype in (stages.half, torch.float32)):
         raise NotCovered("no kernel takes its inputs' type")
     if (rows := Rows.of(tensor)) is None:
-        raise NotCovered("its inputs are empty, or have strides that no kernel takes")
+        raise NotCovered("its inputs have strides that no kernel takes")
     return rows

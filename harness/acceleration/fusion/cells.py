@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.acceleration.kernels import cells
 from harness.acceleration.kernels.rows import Rows
-from harness.acceleration.upstream.sources import NotCovered
+from harness.acceleration.upstream.sources import Empty, NotCovered
 
 
 def plan(
@@ -22,11 +22,13 @@ def plan(
     out: Tensor | None = None,
 ) -> Callable[[], Tensor]:
     """Takes the arguments of the embedding's `_forward`, and returns the work."""
+    if not x.numel():
+        raise Empty
     half = torch.get_autocast_dtype("cuda")
     if out is None or (x.dtype, out.dtype, weight.dtype) != (torch.float32, half, half):
         raise NotCovered("no kernel takes its inputs' type")
     if (rows := Rows.of(by_column := out.transpose(-3, -2))) is None:
-        raise NotCovered("its inputs are empty, or have strides that no kernel takes")
+        raise NotCovered("its inputs have strides that no kernel takes")
 
     def run() -> Tensor:
         batch = by_column.shape[:-2]

@@ -13,7 +13,7 @@ from torch.nn.modules import module as modules
 
 from graphcache import unwatched
 from harness.acceleration.upstream import network, sources
-from harness.acceleration.upstream.sources import Changed, NotCovered
+from harness.acceleration.upstream.sources import Changed, Empty, NotCovered
 
 if TYPE_CHECKING:
     from harness.acceleration.fusion.check import Verdict
@@ -60,6 +60,8 @@ class Replacement:
         if not torch.compiler.is_compiling():
             try:
                 work = self._plan_call(args, kwargs)
+            except Empty:
+                pass
             except NotCovered as reason:
                 self.passed[type(reason) is Idle, str(reason)] += 1
             else:

@@ -23,6 +23,10 @@ class Changed(NotCovered):
     """By a branch or by the user, so on any device."""
 
 
+class Empty(NotCovered):
+    """The call has no rows, so there is nothing to fuse and nothing to report."""
+
+
 class Replaced(NamedTuple):
     files: Mapping[str, str]
     """Each one's `digest` in structured-data-models 0.2.1."""

@@ -1,0 +1,49 @@
+"""What the runtime's parts share: the cached function, the options, and what is known of it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphcache.backends.base import Backend
+from graphcache.key import Call
+from graphcache.policy import Policy
+from graphcache.runtime.entries import Entries, Entry
+from graphcache.runtime.timings import Timings
+from graphcache.runtime.weights import Weights
+
+WEIGHTS_CHANGED = "a weight or an attribute was replaced, moved or cast"
+
+
+@dataclass
+class Target:
+    function: Callable[..., Any]
+    weights: Weights
+    policy: Policy
+    backend: Backend
+    guarded: bool
+    max_memory_share: float
+    verify: int
+    entries: Entries = field(default_factory=Entries)
+    probed_version: int | None = None
+    """Of the weights, when a call last left them alone."""
+
+    def __post_init__(self) -> None:
+        self.timings = Timings(self.policy)
+        self.clock: Callable[[], float] = getattr(self.backend, "clock", time.perf_counter)
+        """In seconds. A backend may bring its own, as that of a test does."""
+
+    def call(self, call: Call) -> Any:
+        return self.function(*call.args, **call.kwargs)
+
+    def budget_bytes(self, entry: Entry) -> int:
+        return int(self.max_memory_share * entry.device_bytes)
+
+    def ms_since(self, started: float) -> float:
+        return 1000 * (self.clock() - started)
+
+    def weights_changed(self) -> bool:
+        """Since this was last asked. No graph outlives such a change."""
+        if changed := self.weights.refresh():
+            self.entries.release_graphs(WEIGHTS_CHANGED)
+        return changed

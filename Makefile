@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 WHEELS := $(VENV)/test-wheels
+HUB := $(VENV)/test-hub
 
 # Paths and refs reach the commands through the environment, so no shell or make reads them.
 export HARNESS_RUN := $(value RUN)
@@ -10,6 +11,7 @@ export HARNESS_REPO := $(value REPO)
 export HARNESS_BASE := $(value BASE)
 export HARNESS_HEAD := $(value HEAD)
 export HARNESS_TEST_WHEELS := $(abspath $(WHEELS))
+export HARNESS_TEST_HUB := $(abspath $(HUB))
 unexport RUN REPO BASE HEAD
 
 need = @test -n "$$HARNESS_$(1)" || { echo "error: give $(1)=..., as in: $(2)" >&2; exit 2; }
@@ -29,7 +31,7 @@ report: $(READY)
 	$(call need,RUN,make report RUN=results/real-tables)
 	@$(BIN)/harness report -- "$$HARNESS_RUN"
 
-test: $(READY) $(WHEELS)/.ready
+test: $(READY) $(WHEELS)/.ready $(HUB)/.ready
 	$(BIN)/python -m pytest -m "not gpu" -n 2 $(ARGS)
 
 test-gpu: $(READY)
@@ -67,3 +69,8 @@ $(WHEELS)/.ready: | $(READY)
 	    --dest $(WHEELS) structured-data-models==$$release || exit; \
 	done
 	@touch $@
+
+# The model of graphcache's example. Where the hub does not answer, its test is skipped.
+$(HUB)/.ready: | $(READY)
+	-timeout 120 $(BIN)/hf download sentence-transformers/all-MiniLM-L6-v2 --quiet --cache-dir $(HUB) \
+	  config.json model.safetensors tokenizer.json tokenizer_config.json && touch $@

@@ -3,6 +3,7 @@
 Private name: a scripted module's `_c`, where it keeps its attributes.
 """
 
+import ctypes
 import enum
 import functools
 import io
@@ -21,7 +22,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphcache.context import REACHES
-from graphcache.tensors.layout import is_dense, is_wrapper
+from graphcache.tensors.layout import address_of, is_dense, is_wrapper
 
 MAX_VALUES = 16_384
 """Outside the modules' own attributes. Comparing so many takes half a millisecond."""
@@ -79,7 +80,8 @@ class Reach:
 
     def _module(self, module: Module) -> list[tuple[Any, str]]:
         self.modules.append(module)
-        self._values -= len(vars(module)) + len(module._modules) + 2 * len(module._parameters)
+        tables = vars(module), module._modules, module._parameters, module._buffers
+        self._values -= sum(map(len, tables))  # However large a model is, it is watched.
         name = type(module).__name__
         own = self._attributes(module, name, _BOOKKEEPING)
         labels = {id(value): f"{name}.{key}" for key, value in vars(module).items()}
@@ -204,9 +206,8 @@ def scripted_attributes(module: Any) -> list[Any]:
 def contents(array: Any) -> Any:
     """Equal for two arrays just if they hold the same."""
     if isinstance(array, Tensor):
-        flat = array.detach().as_subclass(Tensor).contiguous().view(-1).view(torch.uint8)
-        copy = bytearray(len(flat))
-        return copy and (torch.frombuffer(copy, dtype=torch.uint8).copy_(flat), copy)[1]
+        dense = array.contiguous()
+        return ctypes.string_at(address_of(dense), dense.nbytes) if dense.numel() else b""
     read: Callable[[], bytes] = getattr(array, "tobytes", None) or memoryview(array).tobytes
     return getattr(array, "shape", None), str(getattr(array, "dtype", "")), read()
 

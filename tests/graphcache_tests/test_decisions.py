@@ -8,8 +8,10 @@ import torch
 from graphcache import GraphCache, Payback, State
 from graphcache.collector import collection_paused
 from graphcache.host import HostBackend
+from graphcache.runtime.lifecycle import TRANSITIONS, Event, after
 from graphcache.runtime.weights import Weights
 from graphcache.tracing import intercept
+from tests.conftest import ROOT
 
 from .support import Always, assert_same_bits, captured, guarded, network
 
@@ -184,3 +186,56 @@ def test_garbage_collection_rests_until_the_last_of_overlapping_pauses_ends(enab
         assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+def test_a_recording_is_charged_on_the_backends_clock():
+    timed = Timed(replay_share=0.1, guarded=True, policy=Always())
+    slowdown = iter([1, 3])
+    function = timed.function
+    timed.cache = guarded(
+        lambda x: function(x.repeat(next(slowdown)))[:100], "cpu", backend=timed.backend
+    )
+    timed.states(100, 3)
+    assert timed.cache.stats()[0].capture_ms == pytest.approx(200)
+
+
+def test_a_function_that_skips_a_read_when_captured_is_recorded_instead(monkeypatch):
+    backend, paths = HostBackend(), []
+    monkeypatch.setattr(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", backend.is_capturing)
+
+    def function(x):
+        general = torch.cuda.is_current_stream_capturing() or not x.all()
+        paths.append(general)
+        return x * x.sign() if general else x + 0
+
+    cache = GraphCache(function, policy=Always(), backend=backend)
+    stats = captured(cache, torch.ones(3))
+    assert (stats.guarded, stats.replays, paths) == (True, 1, [False, False])
+    assert cache(torch.tensor([-1.0, 0.0, 1.0])).tolist() == [1, 0, 1]
+
+
+class Lagging(HostBackend):
+    """A device that takes a second over each call."""
+
+    def stopwatch(self, device):
+        made = super().stopwatch(device)
+        made.device_ms = lambda: 1000.0
+        return made
+
+
+def test_once_a_call_is_compute_bound_the_rest_of_its_group_is_not_even_keyed():
+    cache = GraphCache(torch.sin, guarded=True, backend=Lagging(lambda: 0.0))
+    for group, calls_left in [("large", 9 - i) for i in range(6)] + [("other", 9)]:
+        cache.expect(calls_left, group)
+        cache(torch.zeros(3))
+    (stats,) = cache.stats()
+    assert (stats.state, stats.calls) == (State.DECLINED, 4)
+    assert cache.bypassed == {"an earlier call of its group was compute-bound": 3}
+
+
+def test_the_docs_show_the_table_of_states():
+    page = (ROOT / "docs" / "graphcache.md").read_text()
+    for event, (sources, target) in TRANSITIONS.items():
+        assert f"| {', '.join(sources)} | {event.capitalize()} | {target} |" in page
+    with pytest.raises(AssertionError, match="KEEP cannot happen"):
+        after(State.DROPPED, Event.KEEP)

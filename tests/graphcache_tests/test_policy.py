@@ -101,7 +101,10 @@ def test_a_compute_bound_piece_holds_back_the_whole_call_and_the_other_pieces():
     timing = Timing(1200, 1200, pieces_ms=1100, pieces_backlog_ms=1000)
     stats = layout(guarded=True)
     stats.add_eager(timing)
-    assert "compute-bound" in Payback().consider(stats, CacheStats(), hint(8, 1)).reason
+    assert Payback().consider(stats, CacheStats(), hint(8, 1)) == (
+        State.WATCHING,
+        "compute-bound: the device lags 1000 ms behind the host",
+    )
     assert "compute-bound" in Payback().hold_pieces(timing)
     assert Payback().hold_pieces(Timing(200, 200, pieces_ms=70, pieces_backlog_ms=5)) is None
 
@@ -134,3 +137,20 @@ def test_a_recording_that_is_paid_for_is_used_unless_it_would_save_next_to_nothi
     stats.add_eager(timing)
     assert "compute-bound" in Payback().consider(stats, CacheStats(), hint(4, 1)).reason
     assert (Payback().judge_recording(stats, waited_ms=100) is None) == captured
+
+
+def test_watching_the_pieces_is_part_of_a_recordings_price():
+    def state(pieces_ms):
+        stats = layout(guarded=True)
+        for _ in range(2):
+            stats.add_eager(Timing(32 + pieces_ms, 32 + pieces_ms, pieces_ms))
+        return Payback().consider(stats, CacheStats(), Forecast(DEVICE, 100, 4)).state
+
+    assert (state(0), state(64)) == (State.TRIAL, State.WATCHING)
+
+
+@pytest.mark.parametrize(("backlog_ms", "declined"), [(1100, True), (103, False)])
+def test_a_first_call_is_judged_without_its_choice_of_kernels(backlog_ms, declined):
+    stats, total = LayoutStats("test", guarded=True, calls=1), 60 + 450 + backlog_ms
+    stats.add_eager(Timing(total, total, 450 + backlog_ms, backlog_ms))
+    assert bool(Payback().judge_recording(stats, waited_ms=backlog_ms)) == declined

@@ -159,3 +159,69 @@ def test_a_prediction_with_no_graph_is_not_billed_for_the_replayed_fit(monkeypat
     assert handle.stats()["recipe fit"][0].replays == 1
     built.clear()
     assert (len(fitted.state.value.contexts), built) == (4, [])
+
+
+def fit_and_predict(model, seed=0):
+    model.fit(*tables(seed, "classification", "cpu"), **seeded("cpu"))
+    return model.predict(tables(9, "classification", "cpu", 8)[0])
+
+
+def test_a_shallow_copy_has_a_fit_of_its_own():
+    model, twin, _ = pair("KumoTabular", "classification", "cpu")
+    before = fit_and_predict(model)
+    assert_same_table(fit_and_predict(copy.copy(model), 1), fit_and_predict(twin, 1))
+    assert_same_table(model.predict(tables(9, "classification", "cpu", 8)[0]), before)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_a_copy_can_be_accelerated_and_replays_the_fit_that_it_came_with(duplicate):
+    model, _, first = pair("KumoTabular", "classification", "cpu")
+    expected, other = fit_and_predict(model), duplicate(model)
+    handle = accelerate(other, policy=Always(), backend=backend_for("cpu"))
+    for each in (other, other, other, model, model):
+        assert_same_table(each.predict(tables(9, "classification", "cpu", 8)[0]), expected)
+    assert [h.stats()["cached predict"][0].replays for h in (handle, first)] == [1, 1]
+    handle.remove()
+    assert "forward" in vars(model.models["classification"])
+
+
+def test_a_recipe_execution_with_slots_is_fitted_and_replayed(monkeypatch):
+    import sdm.models.base
+    from sdm.processing import execution
+
+    names = "recipe", "_num_estimators", "_related_locations", "_related_processors", "_y_locations"
+    body = {k: v for k, v in vars(execution.RecipeExecution).items() if "__" not in k[-2:]}
+    body |= {"__slots__": names, "__init__": execution.RecipeExecution.__init__}
+    slotted = type("RecipeExecution", (), body)
+    for module in (execution, sdm.models.base):
+        monkeypatch.setattr(module, "RecipeExecution", slotted)
+    model, twin, handle = pair("KumoTabular", "regression", "cpu")
+    x, y = torch.randn(20, 3), torch.randn(20, 1)
+    for each in (twin, model, model, model):
+        each.fit(x, y, **seeded("cpu"))
+    assert_same_table(model.predict(x), twin.predict(x))
+    assert handle.stats()["recipe fit"][0].replays == 1
+
+
+@pytest.mark.parametrize("renamed", ["fitted_state", "check_names", "fit_recipe"])
+def test_where_a_private_name_has_changed_it_warns_and_leaves_the_model_as_it_was(
+    renamed, monkeypatch
+):
+    monkeypatch.setattr(f"harness.acceleration.upstream.model.{renamed}", lambda m, *_: m._gone)
+    x, y = torch.randn(20, 3), torch.randn(20, 1)
+    with pytest.warns(UserWarning, match="_gone.*runs as it did before") as warned:
+        model, twin, handle = pair("KumoTabular", "regression", "cpu")
+        for each in (twin, model, model):
+            each.fit(x, y, **seeded("cpu"))
+    assert_same_table(model.predict(x), twin.predict(x))
+    assert (len(warned), handle.stats(), vars(model).keys()) == (1, {}, vars(twin).keys())
+
+
+def test_the_released_import_path():
+    from harness.models.sdm.accelerate import PREDICT, Accelerated
+    from harness.models.sdm.accelerate import accelerate as released
+
+    handle = pair("TabICLv2", "regression", "cpu")[2]
+    assert (released, type(handle), PREDICT in handle.caches) == (accelerate, Accelerated, True)

@@ -127,7 +127,7 @@ def test_cublas_adds_in_one_order_from_the_least_row_count_up(shape, half):
     x = noise((most, shape[1])).to(half)
     weight, bias = noise(shape, seed=1).to(half), noise(shape[:1], seed=2).to(half)
     expected, unequal = F.linear(x, weight, bias), torch.zeros((), device=CUDA, dtype=torch.long)
-    counts = [*range(least, least + 1024), *(int(least * 1.01**i) for i in range(800))]
+    counts = [*range(least, 4096), *(int(4096 * 1.01**i) for i in range(800))]
     for count in (count for count in counts if count < most):
         unequal += (F.linear(x[:count], weight, bias) != expected[:count]).any()
     assert unequal == 0

@@ -31,8 +31,8 @@ def test_every_kind_of_ref_names_its_commit_and_shares_one_build(repo, tmp_path)
         for ref in ("feature", "v1", commit, commit[:8], "refs/pull/994/head"):
             source = find_source(Variant(repo=place, ref=ref), cache)
             assert (source.commit, commit[:12] in source.label) == (commit, True)
-        for ref in ("no-such-branch", "--upload-pack=x"):
-            with pytest.raises(InputError, match=ref):
+        for ref, said in {"absent": "Unknown ref 'absent'", "--upload-pack=x": "is no ref"}.items():
+            with pytest.raises(InputError, match=said):
                 find_source(Variant(repo=place, ref=ref), cache)
     assert len(list((cache / "sources").iterdir())) == 1
     assert (source.package / "__init__.py").read_text() == "fast = True\n"
@@ -77,7 +77,8 @@ def test_a_working_tree_is_compared_as_it_stands_and_never_touched(lab, repo):
 def test_a_broken_branch_is_an_error_before_any_timing(lab, repo, files, message):
     repo.branch("broken", files)
     assert compare(lab, repo.path, "broken", "broken", "candidates=[]") == 2
-    assert (message in lab.output, "broken at" in lab.output) == (True, True)
+    error = lab.output.partition("error: ")[2]
+    assert (message in error, "broken at" in error) == (True, True)
     assert lab.journal("begin") == []
 
 

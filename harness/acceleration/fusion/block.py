@@ -37,7 +37,9 @@ def plan(
     if cached and (return_key_value or {each.dtype for each in key_value} != {stages.half}):
         raise NotCovered("its cached keys do not fit the call")
     *key_batch, keys = key_value.key.shape[:-2] if cached else key_value.shape[:-1]
-    batch = torch.broadcast_shapes(query.shape[:-2], key_batch)
+    batch = query.shape[:-2]
+    if list(batch) != key_batch:
+        batch = torch.broadcast_shapes(batch, key_batch)
     whole_query = query.expand(*batch, -1, -1)
     if not keys or (out is not None and not out.is_set_to(whole_query)):
         raise NotCovered("it has no keys, or writes elsewhere than into its queries")

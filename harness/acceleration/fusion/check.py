@@ -99,7 +99,7 @@ def both_ways(
 
 def cells_both_ways(embedding: Any, x: Tensor) -> Iterator[tuple[Tensor, ...]]:
     x = x.masked_fill(x.flip(-2) > 3, torch.nan)
-    is_categorical = (torch.arange(x.size(-1), device=x.device) % 3 == 0).expand(len(x), -1)
+    is_categorical = (torch.arange(x.size(-1), device=x.device) % 3 == 0).expand(*x.shape[:-2], -1)
     half = torch.get_autocast_dtype("cuda")
     found = x.new_zeros(2, *x.shape[:-1], x.size(-1) + 4, embedding.channels, dtype=half)
     options = {"categorical_mask": is_categorical, "train_size": x.size(-2)}

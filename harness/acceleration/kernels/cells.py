@@ -7,7 +7,7 @@ from torch import Tensor
 from triton.language.extra import libdevice
 
 from harness.acceleration.kernels.arithmetic import EXACT, Number, Pointer
-from harness.acceleration.kernels.rows import PLACE, Rows, locate, quotient, reciprocal
+from harness.acceleration.kernels.rows import PLACE, Rows, blocks, locate, quotient, reciprocal
 
 _WAVE_ROWS, _SUM_ROWS = 32, 32
 _SMALLEST_NORMAL = tl.constexpr(2.0**-126)
@@ -37,7 +37,7 @@ def fourier_features(x: Tensor, frequencies: Tensor, half: torch.dtype) -> Tenso
     *batch, length, group = x.shape
     waves = frequencies.size(-1)
     out = x.new_empty((*batch, length, group * 2 * waves), dtype=half)
-    fused_fourier_features[(triton.cdiv(x.numel(), _WAVE_ROWS),)](
+    fused_fourier_features[(blocks(x.numel(), _WAVE_ROWS),)](
         x, frequencies, out, x.numel() // group, reciprocal(length), group, waves, _WAVE_ROWS,
         **EXACT,
     )  # fmt: skip
@@ -70,7 +70,7 @@ def fused_cell_sum(
 def sum_into(out: Rows, projected: Tensor | None, bias: Tensor, gaps: Tensor) -> None:
     """`out` and `projected` go by column, and `gaps` by row. None says that `out` holds it."""
     columns, length, channels = out.shape[-3:]
-    fused_cell_sum[(triton.cdiv(out.total, _SUM_ROWS),)](
+    fused_cell_sum[(blocks(out.total, _SUM_ROWS),)](
         out.tensor, projected, bias, gaps, length, columns, reciprocal(columns), *out.place,
         channels, _SUM_ROWS, **EXACT,
     )  # fmt: skip

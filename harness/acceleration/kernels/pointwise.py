@@ -9,7 +9,7 @@ from torch import Tensor
 
 from harness.acceleration.kernels import arithmetic as steps
 from harness.acceleration.kernels.arithmetic import EXACT, PART, Number, Pointer
-from harness.acceleration.kernels.rows import PLACE, Rows, locate, quotient
+from harness.acceleration.kernels.rows import PLACE, Rows, blocks, locate, quotient
 
 _ELEMENTS = 4096
 """Of one program."""
@@ -71,7 +71,7 @@ def add_to(rows: Rows, added: Tensor) -> None:
 def _launch_over(rows: Rows, *arguments: Tensor | float | None) -> None:
     channels = rows.shape[-1]
     each = max(_ELEMENTS // channels, 16)
-    fused_residual_norm[(triton.cdiv(rows.total, each),)](
+    fused_residual_norm[(blocks(rows.total, each),)](
         rows.tensor, *arguments, *rows.place, channels, each, **EXACT
     )
 
@@ -98,7 +98,7 @@ def heads(projected: Tensor, rows: Rows, how: Heads) -> Tensor:
     """`projected` is the rows' projection, or the first columns of it."""
     number, each = projected.size(-1) // how.channels, _ELEMENTS // how.channels
     out = projected.new_empty((*rows.shape[:-1], number, how.channels))
-    fused_heads[(triton.cdiv(rows.total * number, each),)](
+    fused_heads[(blocks(rows.total * number, each),)](
         projected, out, *how.rotation, how.head_scale, how.eps, how.keys,
         rows.total, rows.shape[-2], rows.place[2],
         projected.stride(-2), number, how.channels, each, **EXACT,
@@ -122,7 +122,7 @@ def fused_gate(
 def gate_(query: Tensor, gate: Tensor, head_scale: Tensor, keys: float) -> Tensor:
     number, channels = query.shape[-2:]
     count, each = query.numel() // (number * channels), _ELEMENTS // channels
-    fused_gate[(triton.cdiv(count * number, each),)](
+    fused_gate[(blocks(count * number, each),)](
         query, gate, head_scale, keys, count, number, channels, each, **EXACT
     )
     return query

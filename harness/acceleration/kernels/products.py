@@ -15,10 +15,11 @@ from torch import Tensor
 from harness.acceleration.kernels import arithmetic as steps
 from harness.acceleration.kernels.arithmetic import EXACT, Number, Pointer, Tile
 from harness.acceleration.kernels.pointwise import Heads
-from harness.acceleration.kernels.rows import PLACE, Rows, locate, quotient
+from harness.acceleration.kernels.rows import PLACE, Rows, blocks, locate, quotient
 
 WIDTH, HEAD, HIDDEN, GATE = map(tl.constexpr, (128, 32, 256, 64))
-MIN_ROWS = 4096
+_HIDDEN_AT_ONCE = tl.constexpr(64)
+MIN_ROWS = 256
 """From here up, tests/harness_tests/test_kernels.py shows that cuBLAS keeps that order."""
 
 
@@ -35,62 +36,44 @@ class _Launch(NamedTuple):
     stages: int
     programs: int
     """For each multiprocessor. They loop over the rows, and load the weights once."""
-    at_once: int = 128
-    hoist: int = 1
-    registers: int | None = None
 
 
+# The quickest of some 70 on an H100. They take 0.19, 0.66, 0.32 and 0.87 ms for a million rows.
 _LAUNCHES = {
-    "queries": _Launch(64, 4, 2, 4),
-    "gated queries": _Launch(64, 4, 2, 4, 32, 0),
-    "keys": _Launch(64, 4, 2, 4),
-    "finish": _Launch(64, 4, 2, 4, 64, 0),
+    "queries": _Launch(64, 4, 3, 2),
+    "gated queries": _Launch(16, 4, 1, 12),
+    "keys": _Launch(64, 4, 3, 4),
+    "finish": _Launch(64, 4, 2, 4),
 }
 
 
 @triton.jit
-def _weights(
-    ptr: Pointer,
-    out_start: Number,
-    in_start: Number,
-    OUT: tl.constexpr,
-    IN: tl.constexpr,
-    STRIDE: tl.constexpr,
-) -> Tile:
-    """Transposed, and with the outputs so ordered that a thread gets four neighbouring ones."""
-    j = tl.arange(0, OUT)
-    output = out_start + (j & ~14) + (j & 6) * 2 + (j & 8) // 4
-    return tl.load(ptr + output[None, :] * STRIDE + (in_start + tl.arange(0, IN))[:, None])
+def _weights(ptr: Pointer, outputs: Tile, inputs: Tile, STRIDE: tl.constexpr) -> Tile:
+    return tl.load(ptr + outputs[None, :] * STRIDE + inputs[:, None])
 
 
 @triton.jit
-def _biased(product: Tile, bias_ptr: Pointer, start: Number) -> Tile:
-    """Puts the outputs of a product with `_weights` in order, adds their bias and rounds."""
+def _by_thread(OUTPUTS: tl.constexpr) -> Tile:
+    """An order of a product's outputs in which each thread gets four neighbouring ones."""
+    j = tl.arange(0, OUTPUTS)
+    return (j & ~14) + (j & 6) * 2 + (j & 8) // 4
+
+
+@triton.jit
+def _biased(product: Tile, bias_ptr: Pointer) -> Tile:
+    """Puts outputs that are `_by_thread` back in order, adds their bias, and rounds."""
     rows: tl.constexpr = product.shape[0]
     outputs: tl.constexpr = product.shape[1]
     ordered = tl.permute(tl.reshape(product, (rows, outputs // 16, 2, 4, 2)), (0, 1, 3, 2, 4))
-    bias = tl.load(bias_ptr + start + tl.arange(0, outputs))
+    bias = tl.load(bias_ptr + tl.arange(0, outputs))
     return (tl.reshape(ordered, (rows, outputs)) + bias.to(tl.float32)[None, :]).to(bias.dtype)
 
 
 @triton.jit
-def _hidden_weights(
-    ptr: Pointer,
-    start: Number,
-    OUT: tl.constexpr,
-    in_start: Number,
-    IN: tl.constexpr,
-    STRIDE: tl.constexpr,
-) -> Tile:
-    """In their own order, in which the outputs feed the next product from registers."""
-    output = start + tl.arange(0, OUT)
-    return tl.load(ptr + output[None, :] * STRIDE + (in_start + tl.arange(0, IN))[:, None])
-
-
-@triton.jit
-def _activated(product: Tile, bias_ptr: Pointer, start: Number) -> Tile:
-    bias = tl.load(bias_ptr + start + tl.arange(0, product.shape[1]))
-    # Triton would start the product's sum from an added bias.
+def _activated(product: Tile, bias_ptr: Pointer) -> Tile:
+    """For outputs in their own order, in which they feed the next product from registers."""
+    bias = tl.load(bias_ptr + tl.arange(0, product.shape[1]))
+    # Triton would start the product's sum from a bias that is plainly added.
     return steps.gelu((product - (-1.0 * bias.to(tl.float32))[None, :]).to(bias.dtype))
 
 
@@ -107,48 +90,37 @@ def fused_projection(
     gate_in_ptr: Pointer, gate_in_bias_ptr: Pointer, gate_out_ptr: Pointer,
     gate_out_bias_ptr: Pointer, eps: Number, head_eps: Number, keys: Number, length: Number,
     count: Number, first: Number, per_length: Number, per_inner: Number, step: Number,
-    inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr, AT_ONCE: tl.constexpr,
-    HOIST: tl.constexpr,
+    inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
-    if HOIST:
-        weights = _weights(weight_ptr, 0, 0, WIDTH, WIDTH, WIDTH)
-        if values_ptr is not None:
-            to_values = _weights(weight_ptr, WIDTH, 0, WIDTH, WIDTH, WIDTH)
+    channels = tl.arange(0, WIDTH)
+    weights = _weights(weight_ptr, _by_thread(WIDTH), channels, WIDTH)
+    if values_ptr is not None:
+        to_values = _weights(weight_ptr, _by_thread(WIDTH) + WIDTH, channels, WIDTH)
     if gate_in_ptr is not None:
-        gate_in = _hidden_weights(gate_in_ptr, 0, GATE, 0, HEAD, HEAD)
-        gate_out = _weights(gate_out_ptr, 0, 0, HEAD, GATE, GATE)
+        gate_in = _weights(gate_in_ptr, tl.arange(0, GATE), tl.arange(0, HEAD), HEAD)
+        gate_out = _weights(gate_out_ptr, _by_thread(HEAD), tl.arange(0, GATE), GATE)
     for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
-        index = tile * ROWS + tl.arange(0, ROWS)
+        index, channel = tile * ROWS + tl.arange(0, ROWS), channels[None, :]
         row = locate(first + index, per_length, per_inner, step, inner_jump, outer_jump)
-        inside, flat = (index < count)[:, None], index.to(tl.int64)[:, None] * WIDTH
-        normed = _normed(
-            tl.load(x_ptr + row[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :], inside),
-            norm_ptr,
-            eps,
-        )
-        for start in range(0, WIDTH, AT_ONCE):
-            channel = start + tl.arange(0, AT_ONCE)[None, :]
-            if values_ptr is not None:
-                if not HOIST:
-                    to_values = _weights(weight_ptr, WIDTH + start, 0, AT_ONCE, WIDTH, WIDTH)
-                values = _biased(tl.dot(normed, to_values), bias_ptr, WIDTH + start)
-                tl.store(values_ptr + flat + channel, values, inside)
-            if not HOIST:
-                weights = _weights(weight_ptr, start, 0, AT_ONCE, WIDTH, WIDTH)
-            x = _biased(tl.dot(normed, weights), bias_ptr, start)
-            if cos_ptr is not None:
-                position = index - quotient(index, per_length) * length
-                x = steps.rotated(x, cos_ptr, sin_ptr, position, HEAD)
-            x = steps.normed(x, HEAD, head_eps).to(x.dtype)
-            query = x
-            if scale_ptr is not None:
-                query = steps.log_scaled(x, keys, tl.load(scale_ptr + channel // HEAD))
-            if gate_in_ptr is not None:
-                heads = tl.reshape(x, (ROWS * AT_ONCE // HEAD, HEAD))
-                hidden = _activated(tl.dot(heads, gate_in), gate_in_bias_ptr, 0)
-                gate = _biased(tl.dot(hidden, gate_out), gate_out_bias_ptr, 0)
-                query = steps.gated(query, tl.reshape(gate, x.shape))
-            tl.store(out_ptr + flat + channel, query, inside)
+        inside, flat = (index < count)[:, None], index.to(tl.int64)[:, None] * WIDTH + channel
+        normed = _normed(tl.load(x_ptr + row[:, None] * WIDTH + channel, inside), norm_ptr, eps)
+        if values_ptr is not None:
+            values = _biased(tl.dot(normed, to_values), bias_ptr + WIDTH)
+            tl.store(values_ptr + flat, values, inside)
+        x = _biased(tl.dot(normed, weights), bias_ptr)
+        if cos_ptr is not None:
+            position = index - quotient(index, per_length) * length
+            x = steps.rotated(x, cos_ptr, sin_ptr, position, HEAD)
+        x = steps.normed(x, HEAD, head_eps).to(x.dtype)
+        out = x
+        if scale_ptr is not None:
+            out = steps.log_scaled(x, keys, tl.load(scale_ptr + channel // HEAD))
+        if gate_in_ptr is not None:
+            heads = tl.reshape(x, (ROWS * WIDTH // HEAD, HEAD))
+            hidden = _activated(tl.dot(heads, gate_in), gate_in_bias_ptr)
+            gate = _biased(tl.dot(hidden, gate_out), gate_out_bias_ptr)
+            out = steps.gated(out, tl.reshape(gate, x.shape))
+        tl.store(out_ptr + flat, out, inside)
 
 
 def project(
@@ -177,37 +149,23 @@ def fused_finish(
     norm_ptr: Pointer, up_ptr: Pointer, up_bias_ptr: Pointer, down_ptr: Pointer,
     down_bias_ptr: Pointer, eps: Number, count: Number, first: Number, per_length: Number,
     per_inner: Number, step: Number, inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr,
-    AT_ONCE: tl.constexpr, HOIST: tl.constexpr,
 ) -> None:  # fmt: skip
-    if HOIST:
-        out = _weights(out_ptr, 0, 0, WIDTH, WIDTH, WIDTH)
-    if HOIST > 1:
-        ups, downs = (), ()
-        for i in tl.static_range(HIDDEN // AT_ONCE):
-            ups += (_hidden_weights(up_ptr, i * AT_ONCE, AT_ONCE, 0, WIDTH, WIDTH),)
-            downs += (_weights(down_ptr, 0, i * AT_ONCE, WIDTH, AT_ONCE, HIDDEN),)
-    channel = tl.arange(0, WIDTH)[None, :]
+    channels = tl.arange(0, WIDTH)
+    out = _weights(out_ptr, _by_thread(WIDTH), channels, WIDTH)
     for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
-        index = tile * ROWS + tl.arange(0, ROWS)
+        index, channel = tile * ROWS + tl.arange(0, ROWS), channels[None, :]
         row = locate(first + index, per_length, per_inner, step, inner_jump, outer_jump)
         inside, place = (index < count)[:, None], x_ptr + row[:, None] * WIDTH + channel
         attended = tl.load(attended_ptr + index.to(tl.int64)[:, None] * WIDTH + channel, inside)
-        if not HOIST:
-            out = _weights(out_ptr, 0, 0, WIDTH, WIDTH, WIDTH)
-        x = _biased(tl.dot(attended, out), out_bias_ptr, 0) + tl.load(place, inside)
+        x = _biased(tl.dot(attended, out), out_bias_ptr) + tl.load(place, inside)
         normed = _normed(x, norm_ptr, eps)
         total = tl.zeros((ROWS, WIDTH), tl.float32)
-        if HOIST > 1:
-            for i in tl.static_range(HIDDEN // AT_ONCE):
-                total = tl.dot(
-                    _activated(tl.dot(normed, ups[i]), up_bias_ptr, i * AT_ONCE), downs[i], total
-                )
-        else:
-            for start in range(0, HIDDEN, AT_ONCE):
-                up = _hidden_weights(up_ptr, start, AT_ONCE, 0, WIDTH, WIDTH)
-                hidden = _activated(tl.dot(normed, up), up_bias_ptr, start)
-                total = tl.dot(hidden, _weights(down_ptr, 0, start, WIDTH, AT_ONCE, HIDDEN), total)
-        tl.store(place, x + _biased(total, down_bias_ptr, 0), inside)
+        for start in range(0, HIDDEN, _HIDDEN_AT_ONCE):
+            part = start + tl.arange(0, _HIDDEN_AT_ONCE)
+            up = tl.dot(normed, _weights(up_ptr, part, channels, WIDTH))
+            hidden = _activated(up, up_bias_ptr + start)
+            total = tl.dot(hidden, _weights(down_ptr, _by_thread(WIDTH), part, HIDDEN), total)
+        tl.store(place, x + _biased(total, down_bias_ptr), inside)
 
 
 def finish_(
@@ -218,19 +176,10 @@ def finish_(
 
 
 def _launch(kernel: triton.JITFunction, name: str, rows: Rows, *arguments: object) -> None:
-    each, warps, stages, programs, at_once, hoist, registers = _LAUNCHES[name]
-    grid = min(triton.cdiv(rows.total, each), programs * _multiprocessors(rows.tensor.device))
+    each, warps, stages, programs = _LAUNCHES[name]
+    grid = min(blocks(rows.total, each), programs * _multiprocessors(rows.tensor.device))
     kernel[(grid,)](
-        rows.tensor,
-        *arguments,
-        *rows.place,
-        each,
-        at_once,
-        hoist,
-        maxnreg=registers,
-        num_warps=warps,
-        num_stages=stages,
-        **EXACT,
+        rows.tensor, *arguments, *rows.place, each, num_warps=warps, num_stages=stages, **EXACT
     )
 
 

@@ -61,6 +61,10 @@ class Rows(NamedTuple):
         return type(self)(self.tensor, (end - start, *self.shape[-2:]), place)
 
 
+def blocks(count: int, each: int) -> int:
+    return -(-count // each)
+
+
 def reciprocal(divisor: int) -> int:
     return 2**62 // divisor + 1
 

@@ -8,6 +8,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -33,6 +35,14 @@ def import_quickly(module: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextlib.contextmanager
+def logged(step: str) -> Iterator[None]:
+    """A worker's log says where its start went."""
+    started = time.perf_counter()
+    yield
+    print(f"{step}: {time.perf_counter() - started:.1f} s")
 
 
 def end_with_parent() -> None:

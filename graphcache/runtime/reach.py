@@ -137,7 +137,8 @@ class Reach:
 
     def _attributes(self, value: Any, place: str, skipped: Iterable[str] = ()) -> list[Any]:
         found: list[Any] = []
-        if (kind := type(value)) in _CONTAINERS:
+        kind: Any = type(value)
+        if kind in _CONTAINERS:
             return found
         self._note_class(kind)
         if isinstance(table := getattr(value, "__dict__", None), dict):
@@ -213,7 +214,7 @@ def contents(array: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> list[Any]:
+def _slots(kind: Any) -> list[Any]:
     owners = (owner for owner in kind.__mro__ if "__slots__" in vars(owner))
     members = (member for owner in owners for member in vars(owner).values())
     return [member for member in members if isinstance(member, types.MemberDescriptorType)]

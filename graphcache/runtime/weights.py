@@ -24,6 +24,9 @@ class Weights:
     tenth of a small replay.
     """
 
+    _seen_in_classes: list[Any]
+    _seen_attributes: list[Any]
+
     def __init__(self, roots: Sequence[Module], wrapped: Module | None, device_type: str) -> None:
         self._roots, self._wrapped, self._device_type = roots, wrapped, device_type
         self.version = 0

@@ -71,7 +71,7 @@ class Accelerated:
 
     def clear(self) -> None:
         """Frees the graphs, and forgets every measurement and hint."""
-        for part in filter(None, (self._calls, self.fusion)):
+        for part in self._parts():
             part.clear()
 
     def remove(self) -> None:
@@ -82,7 +82,7 @@ class Accelerated:
             for name in _REPLACED:
                 if getattr(attributes.get(name), "__self__", None) in (self, self._calls):
                     del attributes[name]
-        for part in filter(None, (self._calls, self.fusion)):
+        for part in self._parts():
             part.remove()
         self._calls = self.fusion = None
 
@@ -106,6 +106,9 @@ class Accelerated:
         if self._calls:
             self._install()
 
+    def _parts(self) -> list[Calls | Fusion]:
+        return [part for part in (self._calls, self.fusion) if part is not None]
+
     def _install(self) -> None:
         assert self._calls is not None
         own = {name: getattr(self, f"_own_{name}") for name in _CALLS}
@@ -115,7 +118,8 @@ class Accelerated:
     def _model_state(self) -> dict[str, Any]:
         """Without the methods, which are bound to the original. A copy of the handle puts its own
         onto a deep copy, and a shallow one keeps the model's."""
-        state = type(self._model).__getstate__(self._model)
+        kind: Any = type(self._model)
+        state = kind.__getstate__(self._model)
         return {name: value for name, value in state.items() if name not in _REPLACED}
 
     def _own_forward(self, *args: Any, **kwargs: Any) -> Any:

@@ -22,7 +22,12 @@ T = TypeVar("T")
 
 _GPU_WORKER_THREADS = 4
 # Sharing these on disk would let one variant use the kernels that another paid to compile.
-_KERNEL_CACHES = ("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH")
+_KERNEL_CACHES = (
+    "TRITON_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "PYTORCH_KERNEL_CACHE_PATH",
+    "TORCHINDUCTOR_CACHE_DIR",
+)
 
 
 class WorkerError(Exception):

@@ -1,10 +1,12 @@
 """A worker process: loads one engine, then does what its parent asks."""
 
+import contextlib
 import faulthandler
 import os
 import signal
 import sys
 import traceback
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,9 @@ from harness.assets.sources import Source
 from harness.disk import code_sha256
 from harness.engines.protocol import Engine, Setup
 from harness.errors import InputError, first_line
-from harness.processes import end_with_parent, import_quickly
+from harness.processes import end_with_parent, import_quickly, logged
+
+_TRITON_CACHE = "TRITON_CACHE_DIR"
 
 
 def main() -> None:
@@ -55,13 +59,30 @@ def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:
     module, _, name = setup.engine.rpartition(".")
     proof = _prove_source(setup.source) if setup.source and setup.source.built else {}
     try:
-        engine_class = getattr(import_quickly(module), name)
+        with logged("Importing the engine"):
+            engine_class = getattr(import_quickly(module), name)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"{setup.engine} does not import: {error}. Install or mend it.") from error
-    engine = engine_class(setup, device)
+    with logged("Starting the engine, in all"), _lasting_kernel_cache(setup):
+        engine = engine_class(setup, device)
     if setup.source and not proof and setup.source.package.name in sys.modules:
         proof = _prove_source(setup.source)
     return engine, {**engine.describe(), **proof}
+
+
+@contextlib.contextmanager
+def _lasting_kernel_cache(setup: Setup) -> Iterator[None]:
+    """What a warm-up compiles is the same for every table, so the next start may find it.
+
+    What a timed call compiles goes into the worker's own folder, where no rival finds it.
+    """
+    own = os.environ[_TRITON_CACHE]
+    if _TRITON_CACHE not in setup.env:
+        os.environ[_TRITON_CACHE] = str(setup.cache / "kernels")
+    try:
+        yield
+    finally:
+        os.environ[_TRITON_CACHE] = own
 
 
 def _prove_source(source: Source) -> dict[str, str]:

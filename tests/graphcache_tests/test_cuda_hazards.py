@@ -180,9 +180,18 @@ def test_another_thread_may_use_cuda_during_a_capture():
     assert results == [1, 1]
 
 
-def test_a_function_that_takes_another_path_when_captured_is_declined():
+def test_a_function_that_skips_a_read_when_captured_replays_on_its_eager_path():
     def function(x):
         return x if not torch.cuda.is_current_stream_capturing() and x.all() else x * 1.5
+
+    cache, x = cached(function, "cuda"), torch.ones(2, device="cuda")
+    assert [cache(x).tolist() for _ in range(4)] == [[1, 1]] * 4
+    assert (cache.stats()[0].guarded, cache.stats()[0].replays) == (True, 2)
+
+
+def test_a_function_that_takes_another_path_when_captured_is_declined():
+    def function(x):
+        return x * 1.5 if torch.cuda.is_current_stream_capturing() else x + 0
 
     cache, x = cached(function, "cuda"), torch.ones(2, device="cuda")
     assert [cache(x).tolist() for _ in range(4)] == [[1, 1]] * 4

@@ -83,7 +83,9 @@ def _attend(
     key, value = stages.keys_and_values(key_value) if isinstance(key_value, Rows) else key_value
     query, batch = stages.queries(queries, key.size(-3)), target.shape[:-2]
     attended = F.scaled_dot_product_attention(
-        *(_flat(each, batch).transpose(1, 2) for each in (query, key, value)),
+        _flat(query, batch).transpose(1, 2),
+        _flat(key, batch).transpose(1, 2),
+        _flat(value, batch).transpose(1, 2),
         enable_gqa=query.size(-2) != key.size(-2),
         scale=stages.block.attn.sdpa.scale,
     ).transpose(1, 2)

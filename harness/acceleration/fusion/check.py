@@ -46,13 +46,13 @@ def of_block(block: Any, kind: BlockKind, device: torch.device, half: torch.dtyp
         for dtype in (half, torch.float32):
             if found := flaw(stage, frozenset(), many, dtype):
                 return Verdict(f"the kernels for its {_words(stage)} {found}")
-    found = _activation_flaw(device, half)
-    if kind.scaling == "gated" and found.get("tanh"):
-        return Verdict(f"the kernels for its gate {found['tanh']}")
+    wrong = _activation_flaw(device, half)
+    if kind.scaling == "gated" and wrong.get("tanh"):
+        return Verdict(f"the kernels for its gate {wrong['tanh']}")
     for stage in STAGES if has_product_kernels(kind, device) else ():
         has_gelu = stage == "finish" or (stage == "queries" and kind.scaling == "gated")
         flaws = (flaw(stage, frozenset(STAGES), examples, half) for examples in (many, few))
-        if said := (has_gelu and found.get("GELU")) or next(filter(None, flaws), None):
+        if said := (has_gelu and wrong.get("GELU")) or next(filter(None, flaws), None):
             verdict.left_out[f"fused products of the {_words(stage)}"] = f"they {said}"
         else:
             verdict.with_products |= {stage}

@@ -93,7 +93,7 @@ class Replacement:
                 if torch.cuda.is_current_stream_capturing():
                     raise NotCovered("its kernels cannot be checked inside a capture")
                 with torch.inference_mode():
-                    _verdicts[key] = self._check(kind, device, key[2])
+                    _verdicts[key] = self._check(kind, device, torch.get_autocast_dtype("cuda"))
         return _verdicts[key]
 
     def __getstate__(self) -> dict[str, Any]:

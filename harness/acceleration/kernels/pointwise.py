@@ -42,12 +42,12 @@ def fused_residual_norm(
         x = tl.load(x_ptr + i * PART, inside)
         if added_ptr is not None:
             x += tl.load(added_ptr + flat + i * PART, inside).to(x.dtype)
-        parts += (x,)
+        parts += (x,)  # type: ignore[assignment]
     if added_ptr is not None:
         for i in tl.static_range(CHANNELS // PART):
             tl.store(x_ptr + i * PART, parts[i], inside)
     if out_ptr is not None:
-        sums = steps.squares(steps.spread(parts[0], PART))
+        sums = steps.squares(steps.spread(parts[0], PART))  # type: ignore[misc]
         for i in tl.static_range(1, CHANNELS // PART):
             sums += steps.squares(steps.spread(parts[i], PART))
         factor = steps.inverse_rms(sums, CHANNELS, eps)

@@ -84,7 +84,7 @@ LEVELS = Replaced(
         for name in ("_align_to_categories", "_category_lookup", "_fit_column", "_fit_columns")
     },
 )
-_HOMES = tuple(str(Path(package.__file__).parent) + "/" for package in (sdm, torch))
+_HOMES = tuple(f"{package.__path__[0]}/" for package in (sdm, torch))
 
 
 def check(replaced: Replaced) -> None:

@@ -2,12 +2,9 @@
 
 import contextlib
 import gc
-import os
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -24,6 +21,7 @@ from harness.models.sdm.adapter import Adapter
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
 from harness.models.settings import precision_of
+from harness.processes import logged
 from harness.profiling.labels import Labels
 from harness.store.schema import to_json
 from harness.upstream import outer_protocol, sdm
@@ -63,14 +61,16 @@ class SdmEngine:
             }
             self._graphs = Graphs(setup.graph, self._models, setup.fused)
             self._predictor = Predictor(setup.model, self._device, self._graphs, self.batch_size)
-            with _lasting_kernel_cache(setup.cache):
+            with logged("Compiling and checking the fused kernels"):
                 self._predictor.prepare_kernels()
-            self._check_way()
+            with logged("Checking the way to predict"):
+                self._check_way()
             options = {"predictor": self._predictor}
             self._experiment = Experiment(
                 Adapter, options, torch.get_num_threads(), int(self._on_gpu)
             )
-            self._warm_up()
+            with logged("Warming up"):
+                self._warm_up()
         # Otherwise a full collection of the imports' objects lands in some timed split.
         gc.collect()
         gc.freeze()
@@ -188,13 +188,6 @@ def _refusing(what: str, mend: str) -> Iterator[None]:
         yield
     except MISFITS as error:
         raise InputError(f"{what} ({first_line(error)}). {mend}") from error
-
-
-@contextlib.contextmanager
-def _lasting_kernel_cache(cache: Path) -> Iterator[None]:
-    """For the fused kernels alone, which are the same for every table and take long to compile."""
-    with mock.patch.dict(os.environ, TRITON_CACHE_DIR=str(cache / "kernels")):
-        yield
 
 
 def _check_attention(settings: Model, on_gpu: bool) -> None:

@@ -118,7 +118,9 @@ class Reach:
 
     def _tensor(self, tensor: Tensor, place: str) -> Iterable[Any]:
         with torch._C.DisableTorchFunctionSubclass():
-            if not is_dense(tensor):
+            if torch.nn.parameter.is_lazy(tensor):
+                self.objects.append(tensor)  # The first call gives it a shape, and another class.
+            elif not is_dense(tensor):
                 self._give_up(place, "a sparse, nested or quantised tensor")
             elif not is_wrapper(tensor):
                 self.tensors.append(tensor)

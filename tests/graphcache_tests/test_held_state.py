@@ -185,3 +185,10 @@ def test_handles_constants_and_what_is_marked_do_not_stand_in_the_way(device):
     net = Net([Log(), *usual, torch.half, torch.nn.functional.gelu], lambda held: 2)
     net.held[0].count, cache = random.Random(0), cached(net.to(device), device, guarded=True)
     assert captured(cache, torch.randn(2, 4, device=device)).replays > 0
+
+
+def test_a_lazy_module_replays_once_it_has_its_weights(device):
+    module, x = torch.nn.LazyLinear(3, device=device), torch.randn(2, 4, device=device)
+    cache = cached(lambda x: module(x), device, modules=[module])
+    assert [captured(cache, x) for _ in range(7)][-1].replays > 0
+    assert_same_bits(cache(x), module(x))

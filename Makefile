@@ -56,7 +56,13 @@ PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # so that a UV in the environment does not choose it.
 UV :=
 UV_INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
+DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -om1 '^[0-9][0-9]*')
 $(READY): pyproject.toml
+	@test "$(origin TORCH)" != file || test "$(or $(DRIVER),580)" -ge 580 || { \
+	  echo "error: torch 2.11 from PyPI needs driver 580 or later, and this node has $(DRIVER)." \
+	    "Update the driver, or set PIP_EXTRA_INDEX_URL to PyTorch's index for CUDA 12.8" \
+	    "and give TORCH=torch==2.11.0+cu128." \
+	    >&2; exit 2; }
 	$(PYTHON) -m venv $(VENV)
 	$(if $(UV),$(PIP_INSTALL) --no-compile "$(TORCH)" uv)
 	$(if $(UV),$(UV_INSTALL),$(PIP_INSTALL)) "$(TORCH)" --editable ".[dev]"

@@ -1,6 +1,6 @@
 """A dataset as the plan, the workers and the run folder all describe it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 TARGET = "target"
 TABLE_FILE = "table.feather"
 ROWS_FILE = "rows.npz"
+SCALING = "scaling"
+"""The suite whose tables are points on a curve, some of which may not fit in memory."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,14 @@ class Dataset:
     splits: tuple[Split, ...]
     fingerprint: str
     """Of the table's content and of the rows in each split."""
+    classes: int | None = field(default=None, compare=False)
+    """0 for regression. Folders of formats 1 and 2 lack this and the next."""
+    task_id: int | None = field(default=None, compare=False)
+    """On OpenML, of this table or of the one in TabArena that it stands for."""
+
+    @property
+    def train_rows(self) -> float:
+        return sum(split.n_train for split in self.splits) / len(self.splits)
 
     @property
     def split_cost(self) -> float:

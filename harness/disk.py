@@ -1,6 +1,7 @@
 """Writes that happen whole or not at all, content hashes, and file names for users' text."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -8,11 +9,13 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 PARTIAL_SUFFIX = ".partial"
+_LFS_POINTER = b"version https://git-lfs."
+_NEVER_READ = ("__pycache__", ".git", "py.typed", "LICENSE", "NOTICE")
 
 
 @contextlib.contextmanager
@@ -51,12 +54,31 @@ def read_json(path: Path) -> Any:
 
 
 @contextlib.contextmanager
+def scratch_in(parent: Path) -> Iterator[Path]:
+    """A folder that goes when this ends or, if the process is killed, when the next is made."""
+    parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(parent)
+    with (
+        tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", parent) as scratch,
+        Path(scratch, ".lock").open("w") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (filled := Path(scratch, "content")).mkdir()
+        yield filled
+
+
+def remove_abandoned(parent: Path) -> None:
+    """A scratch folder is locked before it gets its content, and until its process ends."""
+    for content in parent.glob(f".*{PARTIAL_SUFFIX}/content"):
+        with contextlib.suppress(OSError), content.with_name(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(content.parent)
+
+
+@contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A scratch folder that becomes `path` once it is filled, unless another process won."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", path.parent) as scratch:
-        filled = Path(scratch, "content")
-        filled.mkdir()
+    with scratch_in(path.parent) as filled:
         yield filled
         try:
             filled.rename(path)
@@ -75,6 +97,12 @@ def is_taken(path: Path) -> bool:
     return path.exists() and (not path.is_dir() or any(path.iterdir()))
 
 
+def is_lfs_pointer(path: Path) -> bool:
+    """What git leaves in a large file's place until `git lfs pull` has run."""
+    with path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
+
+
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -85,8 +113,14 @@ def files_sha256(root: Path, files: list[Path]) -> str:
     return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
 
 
-def code_sha256(package: Path) -> str:
-    return files_sha256(package, [*package.rglob("*.py"), *package.rglob("*.so")])
+def code_sha256(package: Path, without: Collection[str] = ()) -> str:
+    """Of a module's file, or of a package with its data, such as a table of kernel settings."""
+    if package.is_file():
+        return file_sha256(package)
+    skipped = {*_NEVER_READ, *without}
+    files = (path for path in package.rglob("*") if path.is_file())
+    kept = [path for path in files if skipped.isdisjoint(path.relative_to(package).parts)]
+    return files_sha256(package, kept)
 
 
 def slug(name: str) -> str:

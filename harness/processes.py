@@ -14,17 +14,21 @@ from pathlib import Path
 from types import ModuleType
 
 
-def child_environment(first_on_path: str | None = None) -> dict[str, str]:
+def child_environment(*first_on_path: Path) -> dict[str, str]:
     environment = dict(os.environ)
     inherited = environment.get("PYTHONPATH", "").split(os.pathsep)
-    path = [first_on_path, *(str(Path(entry).absolute()) for entry in inherited if entry)]
+    path = [*first_on_path, *(Path(entry).absolute() for entry in inherited if entry)]
     checkout = Path(__file__).resolve().parents[1]
     if (checkout / "pyproject.toml").exists():  # It may not be installed at all.
-        path.insert(1, str(checkout))
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+        path.insert(len(first_on_path), checkout)
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, path))
     environment["PYTHONUNBUFFERED"] = "1"
     environment.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # Or boto3 probes for a cloud.
     return environment
+
+
+def as_path(text: str) -> Path:
+    return Path(text)
 
 
 def import_quickly(module: str) -> ModuleType:

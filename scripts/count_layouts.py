@@ -9,8 +9,8 @@ import torch
 from autogluon.features import AutoMLPipelineFeatureGenerator
 
 from harness import suites
-from harness.compose import compose
 from harness.config import Config
+from harness.config.compose import compose
 from harness.dataset import TARGET, Dataset
 from harness.upstream import sdm
 

@@ -18,8 +18,8 @@ from typing import Any
 
 import pandas as pd
 
-from harness.compose import compose
-from harness.engines.protocol import Setup
+from harness.config.compose import compose
+from harness.engine import Setup
 from harness.plan import make_plan
 from harness.running.devices import Device, choose_devices
 from harness.running.jobs import turn_order

@@ -11,12 +11,13 @@ _NOT_SOURCE = (".git", ".venv", "venv", "build", "dist", "__pycache__")
 _SUBMODULE_MODE = "160000 "
 
 
-def check_out(store: Path, commit: str, target: Path, package: str) -> None:
-    """`store` is a repository that has the commit."""
+def check_out(store: Path, commit: str, target: Path, package: str, url: str | None = None) -> None:
+    """`store` is a repository that has the commit, and `url` the remote that it mirrors."""
     try:
-        _borrow(store, target)
+        _borrow(store, target, is_mirror=url is not None)
         git(target, "checkout", "-q", "--detach", commit)
-        _add_submodules(store, target, package)
+        _add_large_files(target, url)
+        _add_submodules(store, target, package, url)
     except GitError as error:
         hint = ""
         if _settings(store, r"\.promisor$"):
@@ -57,7 +58,7 @@ def copy_tree(tree: Path, files: list[Path], target: Path) -> Path:
     return place
 
 
-def _borrow(store: Path, target: Path) -> None:
+def _borrow(store: Path, target: Path, is_mirror: bool = False) -> None:
     """A new repository on the store's objects. `git clone` cannot share shallow or partial ones."""
     common = _git_folder(store)
     kind = git(store, "rev-parse", "--show-object-format")
@@ -70,11 +71,25 @@ def _borrow(store: Path, target: Path) -> None:
     (own / "packed-refs").write_text(tags and f"{tags}\n", errors="surrogateescape")
     # What a partial clone lacks is then fetched into this repository, and not into the user's.
     remotes = _settings(store, r"^remote\..*\.(url|promisor|partialclonefilter)$")
-    for key, value in ({"remote.origin.url": str(common.parent)} | remotes).items():
+    remotes = {} if is_mirror else {"remote.origin.url": str(common.parent)} | remotes
+    for key, value in remotes.items():
         git(target, "config", key, value)
 
 
-def _add_submodules(store: Path, target: Path, package: str) -> None:
+def _origin(url: str | None) -> tuple[str, ...]:
+    """For one command. A URL may hold a token, so it goes into no file."""
+    return ("-c", f"remote.origin.url={url}") if url else ()
+
+
+def _add_large_files(target: Path, url: str | None) -> None:
+    """A pointer that is left matters only if it gets into the build, which is checked."""
+    if git(target, "ls-files", ":(attr:filter=lfs)"):
+        with contextlib.suppress(GitError):
+            git(target, "lfs", "install", "--local", "--skip-repo")
+            git(target, *_origin(url), "lfs", "pull")
+
+
+def _add_submodules(store: Path, target: Path, package: str, url: str | None) -> None:
     paths = _settings(target, r"^submodule\..*\.path$", "--file", ".gitmodules")
     sections = {path: key.removesuffix(".path") for key, path in paths.items()}
     for path, commit in _submodules(target).items():
@@ -84,14 +99,14 @@ def _add_submodules(store: Path, target: Path, package: str) -> None:
                 check_out(at_hand, commit, target / path, package)
             else:  # Building runs this source's code anyway, so its file URLs are no further risk.
                 update = "submodule", "update", "-q", "--init", "--recursive", "--", path
-                git(target, "-c", "protocol.file.allow=always", *update)
+                git(target, *_origin(url), "-c", "protocol.file.allow=always", *update)
         except GitError as error:
             _go_without(path, package, f"{error}. Fetch it in your clone, or connect")
 
 
 def _go_without(submodule: str, package: str, why: str) -> None:
     message = f"The submodule {submodule} cannot be had: {why}."
-    if package in Path(submodule).parts:
+    if package.partition(".")[0] in Path(submodule).parts:
         raise InputError(message)
     tell(f"{message} It lies outside the package, so the build goes on without it.")
 

@@ -8,21 +8,26 @@ import subprocess
 from pathlib import Path
 
 from harness import disk
-from harness.errors import InputError, tell
+from harness.errors import InputError, redact, tell
 from harness.processes import last_line
 
 _TIME_LIMIT_S = 600
 
 
 class GitError(Exception):
-    pass
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 def git(folder: Path, *arguments: str) -> str:
     # Hooks set GIT_DIR and its like, which would turn these commands on the user's repository.
     local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     environment = {name: value for name, value in os.environ.items() if name not in local}
-    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    environment |= {
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_OPTIONAL_LOCKS": "0",
+        "GIT_LFS_SKIP_SMUDGE": "1",
+    }
     try:
         done = subprocess.run(
             ["git", "-C", str(folder), *arguments],
@@ -64,12 +69,16 @@ class Mirror:
                 )
             except GitError as error:
                 raise InputError(f"{self._local} is no usable git repository: {error}") from None
-        self._folder = cache / "git" / disk.slug(self._repo)
+        self._folder = cache / "git" / disk.slug(redact(self._repo))
         self.store = self._local or self._folder
         """Where the resolved commits are."""
+        self.url = None if self._local else self._repo
 
     def resolve(self, ref: str, online: bool = True) -> str | None:
         """The commit that `ref` names now. None if, without `online`, that is not known."""
+        if "..." in ref:
+            tips = [self.resolve(each or "HEAD", online) for each in ref.split("...", 1)]
+            return self.merge_base(str(tips[0]), str(tips[1])) if all(tips) else None
         if ref.startswith(("-", "+", "~", "^")) or ":" in ref or "*" in ref or ".." in ref:
             raise InputError(f"{ref!r} is no ref. Give a branch, tag, commit or refs/pull/N/head.")
         if self._local is not None:
@@ -83,11 +92,25 @@ class Mirror:
 
     def between(self, first: str, last: str) -> list[str]:
         """The commits after `first` up to `last`, oldest first. A merge counts as one step."""
-        start, stop = str(self.resolve(first)), str(self.resolve(last))
-        commits = git(self.store, "rev-list", "--first-parent", "--reverse", f"{start}..{stop}")
-        if not commits:
-            raise InputError(f"{last} has no commit that {first} lacks. Give the older one first.")
-        return commits.split()
+        return git(
+            self.store, "rev-list", "--first-parent", "--reverse", f"{first}..{last}"
+        ).split()
+
+    def merge_base(self, first: str, second: str) -> str:
+        try:
+            return git(self.store, "merge-base", first, second)
+        except GitError:
+            raise InputError(
+                f"{first[:12]} and {second[:12]} share no commit. Fetch the whole history."
+            ) from None
+
+    def date(self, commit: str) -> str:
+        return git(self.store, "log", "-1", "--format=%cs", commit)
+
+    def files(self, commit: str) -> dict[str, str]:
+        """Each one's mode and hash, by path."""
+        entries = git(self.store, "ls-tree", "-rz", "--full-tree", commit).split("\0")
+        return {path: about for about, _, path in (each.partition("\t") for each in entries)}
 
     def subject(self, commit: str) -> str:
         return git(self.store, "log", "-1", "--format=%s", commit)
@@ -134,7 +157,6 @@ class Mirror:
         with (self._folder / "harness.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             git(self._folder, "init", "-q", "--bare")
-            git(self._folder, "config", "remote.origin.url", self._repo)  # For its submodules.
             source, _, target = refspec[1:].partition(":")
             if len(source) == 40 and commit_of(self._folder, source):
                 git(self._folder, "update-ref", target, source)
@@ -146,6 +168,7 @@ class Mirror:
                 "fetch",
                 "-q",
                 "--update-shallow",
+                "--no-write-fetch-head",  # It would hold the URL.
                 "--",
                 self._repo,
                 refspec,

@@ -89,9 +89,8 @@ class OpenMLCache:
                 ) from error
 
     def _fetch_one(self, task: int, stall_s: float) -> None:
-        self.root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(disk.PARTIAL_SUFFIX, ".", self.root) as scratch:
-            fresh = OpenMLCache(self.server, Path(scratch))
+        with disk.scratch_in(self.root) as folder:
+            fresh, scratch = OpenMLCache(self.server, folder), str(folder)
             try:
                 download_once(
                     _CLIENT, [task, self.server, scratch, self._arff], fresh.root, stall_s

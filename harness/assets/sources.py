@@ -1,189 +1,203 @@
-"""Builds each variant's copy of structured-data-models apart, cached by commit or content."""
+"""Builds each variant's copy of the model's package apart, cached by commit or content."""
 
 import functools
 import importlib.metadata
-import importlib.util
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import urlsplit
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from harness import disk
-from harness.assets import checkout, git
+from harness.assets import checkout, git, pip, probe
+from harness.assets.environments import Environment
 from harness.config import Variant
+from harness.engine import Source
 from harness.errors import InputError, tell
-from harness.store.records import SourceRecord
+from harness.spec import Package
 
-DISTRIBUTION = "structured-data-models"
-PACKAGE = "sdm"
-_BUILD_LIMIT_S = 1800
+_HASH_FILE = "code.sha256"
 
 
-@dataclass(frozen=True)
-class Source:
-    label: str
-    package: Path
-    """The folder that a worker must import."""
-    built: bool
-    commit: str | None
-    code_sha256: str
+def content_sha256(source: Source) -> str:
+    """Equal for the same code. A build writes the version file anew for each commit."""
+    return disk.code_sha256(source.package, without=["_version.py"])
 
-    def has_files_of(self, other: "Source") -> bool:
-        """Data files count too, such as a table of kernel settings."""
-        return self._content_sha256 == other._content_sha256
+
+@dataclass
+class Sources:
+    """Of one package, for one interpreter."""
+
+    package: Package
+    cache: Path
+    environment: Environment = field(default_factory=Environment)
+    build: bool = True
+
+    def find(self, variant: Variant) -> Source | None:
+        """None if the installed one is meant and absent, or without `build` if it is not built."""
+        if variant.release:
+            return self._release(variant.release)
+        if variant.repo and variant.ref:
+            return self._ref(variant.repo, variant.ref)
+        if variant.tree:
+            return self._tree(Path(variant.tree).expanduser().resolve())
+        if (path := self.environment.locate(self.module)) is None:
+            return None
+        code, version = disk.code_sha256(path), self.environment.installed(self.distribution)
+        label = f"installed {version}" if version else f"local code {code[:12]}"
+        return Source(label, path, False, None, code, self.module, self.distribution)
 
     @functools.cached_property
-    def _content_sha256(self) -> str:
-        """Without the version file, which a build writes anew for each commit."""
-        skipped, package = {"__pycache__", "_version.py"}, self.package
-        files = (path for path in package.rglob("*") if path.is_file())
-        kept = [path for path in files if skipped.isdisjoint(path.relative_to(package).parts)]
-        return disk.files_sha256(package, kept)
+    def distribution(self) -> str:
+        """Users may know a package by the name that they import."""
+        name = str(self.package)
+        if self.package.distribution and self.environment.installed(name):
+            return name
+        return self.environment.ask(probe.owner_of, name) or name
 
-    def identity(self) -> SourceRecord:
-        return SourceRecord(self.label, self.commit, self.code_sha256)
+    @functools.cached_property
+    def module(self) -> str:
+        if self.package.module:
+            return self.package.module
+        files = self.environment.ask(probe.files_of, self.distribution)
+        return _main_module(files, str(self.package)) or str(self.package).replace("-", "_")
 
-
-def find_source(variant: Variant, cache: Path, build: bool = True) -> Source | None:
-    """None if the installed package is meant and absent, or without `build` if it is not built."""
-    if variant.release:
-        return _release(variant.release, cache, build)
-    if variant.repo and variant.ref:
-        return _ref(variant.repo, variant.ref, cache, build)
-    if variant.tree:
-        return _tree(Path(variant.tree).expanduser().resolve(), cache, build)
-    spec = importlib.util.find_spec(PACKAGE)
-    if spec is None or spec.origin is None:
-        return None
-    package = Path(spec.origin).parent.resolve()
-    label = f"installed {importlib.metadata.version(DISTRIBUTION)}"
-    return Source(label, package, False, None, disk.code_sha256(package))
-
-
-def installed_version(distribution: str) -> str | None:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
-def without_credentials(repo: str) -> str:
-    host = urlsplit(repo).netloc
-    return repo.replace(host, host.rpartition("@")[2], 1) if repo.startswith("http") else repo
-
-
-def _release(release: str, cache: Path, build: bool) -> Source | None:
-    try:
-        version = Version(release)
-    except InvalidVersion:
-        raise InputError(f"release={release!r} is no version number, such as 0.2.1.") from None
-
-    def install(target: Path) -> None:
-        _pip_install(f"release {version}", target, f"{DISTRIBUTION}=={version}")
-
-    return _cached(cache, f"release-{version}", f"release {version}", None, install, build)
-
-
-def _ref(repo: str, ref: str, cache: Path, build: bool) -> Source | None:
-    mirror = git.Mirror(repo, cache)
-    commit = mirror.resolve(ref, online=build)
-    if commit is None:
-        return None
-    label = f"{ref} at {commit[:12]}"
-
-    def export(folder: Path) -> Path:
-        checkout.check_out(mirror.store, commit, folder, PACKAGE)
-        return folder / mirror.subfolder
-
-    key = f"commit-{commit}-{disk.slug(mirror.subfolder.strip('/'))}"
-    return _cached(cache, key, label, commit, functools.partial(_build, label, export), build)
-
-
-def _tree(tree: Path, cache: Path, build: bool) -> Source | None:
-    _check_project(tree, str(tree))
-    files = checkout.tree_files(tree, PACKAGE)
-    content, commit = disk.files_sha256(tree, files), git.commit_of(tree, "HEAD")
-    label = f"working tree {content[:12]}" + (f" on {commit[:12]}" if commit else "")
-    install = functools.partial(_build, label, functools.partial(checkout.copy_tree, tree, files))
-    return _cached(cache, f"tree-{content}", label, commit, install, build)
-
-
-def _check_project(folder: Path, label: str) -> None:
-    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise InputError(
-            f"{label} has no pyproject.toml. Give the folder of {DISTRIBUTION} that holds it, "
-            "or end a URL in #subdirectory=FOLDER."
-        )
-
-
-def _cached(
-    cache: Path,
-    key: str,
-    label: str,
-    commit: str | None,
-    install: Callable[[Path], None],
-    build: bool,
-) -> Source | None:
-    folder = cache / "sources" / key
-    if not folder.exists():
-        if not build:
-            return None
-        tell(f"Building {label}.")
-        with disk.new_folder(folder) as target:
-            install(target)
-            if not (target / PACKAGE / "__init__.py").is_file():
-                raise InputError(f"{label} holds no `{PACKAGE}` package. Is it {DISTRIBUTION}?")
-            (target / "code.sha256").write_text(disk.code_sha256(target / PACKAGE))
-    package = (folder / PACKAGE).resolve()
-    code = disk.code_sha256(package)
-    if code != (folder / "code.sha256").read_text():
-        raise InputError(f"The cached build of {label} was changed. Delete {folder} to rebuild it.")
-    _check_dependencies(label, folder)
-    return Source(label, package, True, commit, code)
-
-
-def _build(label: str, export: Callable[[Path], Path], target: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        project = export(Path(scratch, "source"))
-        _check_project(project, label)
-        # This way first, because it needs no network. Unchecked, a missing plug-in does nothing.
-        offline = "--no-build-isolation", "--check-build-dependencies"
+    def _release(self, release: str) -> Source | None:
         try:
-            _pip_install(label, target, *offline, str(project))
-        except InputError:
-            _pip_install(label, target, str(project))
+            version = Version(release)
+        except InvalidVersion:
+            raise InputError(f"release={release!r} is no version number, such as 0.2.1.") from None
+        label = f"release {version}"
 
+        def install(target: Path) -> None:
+            self._install(label, target, f"{self.distribution}=={version}")
 
-def _pip_install(label: str, target: Path, *what: str) -> None:
-    options = ["-q", "--no-deps", "--no-compile", "--disable-pip-version-check", "--no-input"]
-    options += ["--timeout", "15", "--retries", "1", "--target", str(target)]
-    command = [sys.executable, "-m", "pip", "install", *options, *what]
-    try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=_BUILD_LIMIT_S, check=False
+        return self._cached(f"release-{version}", label, None, install)
+
+    def _ref(self, repo: str, ref: str) -> Source | None:
+        mirror = git.Mirror(repo, self.cache)
+        if (commit := mirror.resolve(ref, online=self.build)) is None:
+            return None
+        label = f"{ref} at {commit[:12]}" if ref != commit else f"commit {commit[:12]}"
+
+        def export(folder: Path) -> Path:
+            checkout.check_out(mirror.store, commit, folder, self.module, mirror.url)
+            return folder / mirror.subfolder
+
+        key = f"commit-{commit}-{disk.slug(mirror.subfolder.strip('/'))}"
+        return self._cached(key, label, commit, functools.partial(self._build, label, export))
+
+    def _tree(self, tree: Path) -> Source | None:
+        self._check_project(tree, str(tree))
+        files = checkout.tree_files(tree, self.module)
+        content, commit = disk.files_sha256(tree, files), git.commit_of(tree, "HEAD")
+        label = f"working tree {content[:12]}" + (f" on {commit[:12]}" if commit else "")
+        export = functools.partial(checkout.copy_tree, tree, files)
+        install = functools.partial(self._build, label, export)
+        return self._cached(f"tree-{content}", label, commit, install)
+
+    def _cached(
+        self, key: str, label: str, commit: str | None, install: Callable[[Path], None]
+    ) -> Source | None:
+        name = f"{key}-{disk.slug(self.distribution)}-{self.environment.key}"
+        folder = self.cache / "sources" / name
+        if not folder.exists():
+            if not self.build:
+                return None
+            tell(f"Building {label}.")
+            with disk.new_folder(folder) as target:
+                install(target)
+                _refuse_lfs_pointers(target, label)
+                (target / _HASH_FILE).write_text(disk.code_sha256(self._inside(target, label)[1]))
+        module, path = self._inside(folder, label)
+        if (code := disk.code_sha256(path)) != (folder / _HASH_FILE).read_text():
+            raise InputError(
+                f"The cached build of {label} was changed. Delete {folder} to rebuild it."
+            )
+        self._check_dependencies(label, folder)
+        return Source(label, path, True, commit, code, module, self.distribution)
+
+    def _inside(self, folder: Path, label: str) -> tuple[str, Path]:
+        """The module that a build holds, and its place."""
+        built = next(iter(importlib.metadata.distributions(path=[str(folder)])))
+        names = self.module, _main_module(map(str, built.files or ()), self.distribution)
+        is_it = canonicalize_name(built.name) == canonicalize_name(self.distribution)
+        for module in filter(None, names[: 1 + (is_it and not self.package.module)]):
+            stem = folder / module.replace(".", "/")
+            files = stem.with_suffix(".py"), *stem.parent.glob(f"{stem.name}.*so")
+            found = [stem] if (stem / "__init__.py").is_file() else [*filter(Path.is_file, files)]
+            if found:
+                return module, found[0].resolve()
+        raise InputError(
+            f"{label} holds no `{self.module}` package: it builds as {built.name}. "
+            f"Give a source of {self.distribution}, or model.package={built.name}."
         )
-    except subprocess.TimeoutExpired:
-        raise InputError(f"Building {label} took over {_BUILD_LIMIT_S} s.") from None
-    if done.returncode:
-        said = "\n".join(done.stderr.strip().splitlines()[-12:])
-        raise InputError(f"Cannot build {label}. pip said:\n{said}")
 
+    def _check_project(self, folder: Path, label: str) -> None:
+        if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+            raise InputError(
+                f"{label} has no pyproject.toml. Give the folder of {self.distribution} that "
+                "holds it, or end a URL in #subdirectory=FOLDER."
+            )
 
-def _check_dependencies(label: str, folder: Path) -> None:
-    """Sources share this environment's packages, so that only their own code differs."""
-    for distribution in importlib.metadata.distributions(path=[str(folder)]):
-        for need in map(Requirement, distribution.requires or ()):
-            if need.marker and not need.marker.evaluate({"extra": ""}):
-                continue
-            found = installed_version(need.name)
-            if found is None or not need.specifier.contains(found, prereleases=True):
-                raise InputError(
-                    f"{label} needs {need}, but this environment has {found or 'none'}. "
-                    f"Install it: {sys.executable} -m pip install '{need.name}{need.specifier}'"
+    def _build(self, label: str, export: Callable[[Path], Path], target: Path) -> None:
+        with disk.scratch_in(self.cache / "sources") as scratch:
+            project = export(scratch / "source")
+            self._check_project(project, label)
+            # Or an extension would hold this folder's name, and equal code would not look it.
+            flags = os.environ.get("CPPFLAGS", "")
+            flags += f" -ffile-prefix-map={scratch}=." * (" " not in str(scratch))
+            # This way first: it needs no network. Unchecked, a missing plug-in does nothing.
+            offline = "--no-build-isolation", "--check-build-dependencies"
+            try:
+                self._install(label, target, *offline, str(project), CPPFLAGS=flags)
+            except InputError:
+                self._install(label, target, str(project), CPPFLAGS=flags)
+
+    def _install(self, label: str, target: Path, *what: str, **variables: str) -> None:
+        arguments = "--no-deps", "--target", str(target), *what
+        pip.install(label, self.environment.python, *arguments, **variables)
+
+    def _check_dependencies(self, label: str, folder: Path) -> None:
+        """Sources share their environment's packages, so that only their own code differs."""
+        for distribution in importlib.metadata.distributions(path=[str(folder)]):
+            for need in map(Requirement, distribution.requires or ()):
+                if need.marker and not need.marker.evaluate({"extra": ""}):
+                    continue
+                found, wanted = (
+                    self.environment.installed(need.name),
+                    f"{need.name}{need.specifier}",
                 )
+                if found is None or not need.specifier.contains(found, prereleases=True):
+                    raise InputError(
+                        f"{label} needs {need}, but this environment has {found or 'none'}. Add it "
+                        "to the variant's requirements=, or install it: "
+                        f"{self.environment.install_command(wanted)}"
+                    )
+
+
+def _main_module(files: Iterable[str], distribution: str) -> str | None:
+    """Of a distribution's outermost modules, its namesake or else its largest."""
+    paths = [PurePosixPath(file) for file in files if file.endswith((".py", ".so"))]
+    packages = {path.parent for path in paths if path.name == "__init__.py"}
+    sizes: dict[str, int] = {}
+    for path in paths:
+        outermost = next((p for p in reversed(path.parents) if p in packages), None)
+        if outermost or len(path.parts) == 1:
+            name = ".".join(outermost.parts) if outermost else path.name.partition(".")[0]
+            sizes[name] = sizes.get(name, 0) + 1
+    wanted = canonicalize_name(distribution)
+    names = (name for name in sizes if name not in ("tests", "test") and name[:2] != "__")
+    return max(names, key=lambda n: (canonicalize_name(n) == wanted, sizes[n]), default=None)
+
+
+def _refuse_lfs_pointers(build: Path, label: str) -> None:
+    for path in build.rglob("*"):
+        if path.is_file() and disk.is_lfs_pointer(path):
+            raise InputError(
+                f"In {label}, {path.relative_to(build)} is a Git LFS pointer and not the file. "
+                "Install git-lfs, and run `git lfs fetch --all` and `git lfs pull` in your clone."
+            )

@@ -1,42 +1,29 @@
 """Settles which weights a model uses, before any worker starts."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import disk
 from harness.assets.downloads import DownloadError, download
 from harness.config import Limits, Model
 from harness.dataset import task_of
+from harness.engine import Weights
 from harness.errors import InputError, tell
-from harness.models.base import Checkpoints, spec_of
+from harness.spec import Checkpoints, spec_of
 from harness.store.records import WeightsKind, WeightsRecord
 from harness.upstream import hub
 
-_TASKS = ("classification", "regression")
+
+def record_of(weights: Weights) -> WeightsRecord:
+    if weights.kind == WeightsKind.OWN:  # Nothing says that the engine reads the files.
+        return WeightsRecord(WeightsKind.OWN)
+    hashes = {task: disk.file_sha256(path) for task, path in weights.files.items()}
+    return WeightsRecord(WeightsKind(weights.kind), weights.seed, hashes)
 
 
-@dataclass(frozen=True)
-class Weights:
-    kind: str
-    """A `WeightsKind`."""
-    seed: int | None = None
-    files: dict[str, Path] = field(default_factory=dict)
-    """By task. Empty for seeded weights."""
-
-    @property
-    def tasks(self) -> list[str]:
-        return list(self.files or _TASKS)
-
-    def identity(self) -> WeightsRecord:
-        if self.kind == WeightsKind.OWN:  # Nothing says that the engine reads the files.
-            return WeightsRecord(WeightsKind.OWN)
-        hashes = {task: disk.file_sha256(path) for task, path in self.files.items()}
-        return WeightsRecord(WeightsKind(self.kind), self.seed, hashes)
-
-    def require(self, problem_types: set[str], model: Model) -> None:
-        for task in set(map(task_of, problem_types)) - set(self.tasks):
-            name = Path(_checkpoints(model).files.get(task, "checkpoint")).name
-            raise InputError(f"model.weights has no {name}, which {task} tables need.")
+def require(weights: Weights, problem_types: set[str], model: Model) -> None:
+    for task in set(map(task_of, problem_types)) - set(weights.tasks):
+        name = Path(_checkpoints(model).files.get(task, "checkpoint")).name
+        raise InputError(f"model.weights has no {name}, which {task} tables need.")
 
 
 def find_weights(model: Model) -> Weights | None:

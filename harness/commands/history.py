@@ -1,121 +1,182 @@
-"""What walks a repository's history: `harness bisect`, and `compare A..B`."""
+"""`harness history`: follows a range of commits, each timed in turns with one pinned anchor."""
 
-import copy
 import dataclasses
-import hashlib
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from harness.assets.git import Mirror
-from harness.assets.sources import Source, find_source
-from harness.commands.report import write_reports
-from harness.commands.run import opened
-from harness.compose import check, to_yaml
-from harness.config import MAX_VARIANTS, Config
-from harness.errors import InputError, Status, tell
-from harness.report.wording import printable
-from harness.scores import gates
-from harness.scores.comparison import Comparison
+import numpy as np
 
-# A search follows the first of these that BAD fails.
-_FAULTS = {
-    "is slower": gates.of_speed,
-    "takes more memory": gates.of_memory,
-    "changes the predictions": gates.of_predictions,
-}
+from harness import disk
+from harness.commands.commits import Commits
+from harness.config import Config
+from harness.errors import InputError, Status, redact, tell
+from harness.report import wording, write_report
+from harness.report.history import Row, Timeline, write_history
+from harness.scores.history import Point, changes, may_differ, point_of
+from harness.scores.summary import Summary, summarise
+from harness.store.compatibility import field_differences
+from harness.store.folder import RunFolder
+from harness.store.history import FILE, Ledger
+from harness.store.run import Run
+from harness.store.schema import from_json, to_json
 
-
-def over_range(config: Config) -> Config:
-    """With a candidate for each commit up to `head`'s that holds code of its own."""
-    mirror, base, commits = _history(config)
-    if len(commits) >= MAX_VARIANTS:
-        raise InputError(
-            f"This range has {len(commits)} commits, over the limit of {MAX_VARIANTS - 1}. "
-            "Give a shorter one, or use `harness bisect`."
-        )
-    seen, chosen = [_source(config, base)], {}
-    for number, commit in enumerate(commits, 1):
-        source = _source(config, commit)
-        if not config.allow_same_code and any(map(source.has_files_of, seen)):
-            tell(f"Skipping {_named(mirror, commit)}: an earlier commit holds the same code.")
-            continue
-        seen.append(source)
-        chosen[f"c{number}-{commit[:7]}"] = dataclasses.replace(config.variants["head"], ref=commit)
-    if not chosen:
-        return config  # Which the plan refuses, as it does any two refs of the same code.
-    ranged = dataclasses.replace(config, variants=config.variants | chosen, candidates=[*chosen])
-    check(ranged)
-    return ranged
+# These say what is run and how. The other keys may change from night to night.
+_PINNED = (
+    "suite",
+    "datasets",
+    "subset",
+    "max_splits",
+    "protocol",
+    "model",
+    "threads",
+    "check_ways",
+)
 
 
-def bisect(config: Config) -> Status:
-    """Each commit that is tried runs against GOOD in a folder of its own, which resumes."""
-    mirror, good, commits = _history(config)
-    settings = hashlib.sha256(to_yaml(config).encode()).hexdigest()
-    out = Path(config.out or f"results/bisect-{good[:7]}-{commits[-1][:7]}-{settings[:6]}")
-    bad = _compare(config, good, commits[-1], out)
-    fault = next((name for name, gate in _FAULTS.items() if any(gate(bad, config.gates))), None)
-    if fault is None:
-        raise InputError(
-            f"{_named(mirror, commits[-1])} passes every gate, so there is nothing to find. "
-            f"For a slowdown, give gates.max_slowdown. See {_report(out, commits[-1])}."
-        )
-    # The code of the latest good commit and of the earliest bad one.
-    known = {False: _source(config, good), True: _source(config, commits[-1])}
-    suspects, skipped, witness = commits, set(), commits[-1]
-    while untried := [commit for commit in suspects[:-1] if commit not in skipped]:
-        commit = untried[len(untried) // 2]
+def history(config: Config, command: Sequence[str] = ()) -> Status:
+    if not config.out:
+        raise InputError("A history grows from run to run, so it needs a home. Give out=DIR.")
+    out, commits = Path(config.out).expanduser(), Commits(config)
+    if not (out / FILE).exists():
+        RunFolder(out).check_usable()
+        if RunFolder(out).has_experiment():
+            raise InputError(f"{out} is a run's folder. Choose another out= for a history.")
+    with RunFolder(out).writing():
+        walk = _Walk(commits, _ledger(out, commits), out)
         try:
-            source = _source(config, commit)
-            failed = next((side for side, code in known.items() if source.has_files_of(code)), None)
-            if failed is None:
-                failed = any(_FAULTS[fault](_compare(config, good, commit, out), config.gates))
-                witness = commit if failed else witness
+            walk.follow(config.steps)
+        except KeyboardInterrupt:
+            tell("Interrupted. The same command goes on from here.")
+        timeline = walk.timeline(redact(list(command)))
+        print(write_history(timeline, out), end="")
+    tell(f"\nThe report is in {out}: report.md, report.html and history.png.")
+    return Status.PASSED if timeline.complete else Status.INCOMPLETE
+
+
+def _ledger(out: Path, commits: Commits) -> Ledger:
+    fields = redact(dataclasses.asdict(commits.config))
+    settings: dict[str, Any] = {key: fields[key] for key in _PINNED}
+    for name in ("base", "head"):
+        settings[name] = fields["variants"][name] | {"repo": None, "ref": None}
+    if not (out / FILE).exists():
+        return Ledger(commits.first, settings)
+    try:
+        ledger = from_json(Ledger, disk.read_json(out / FILE))
+    except ValueError:
+        raise InputError(
+            f"{out / FILE} is damaged. Delete it: the runs beside it are kept."
+        ) from None
+    if not ledger.points:
+        return Ledger(commits.first, settings)
+    if found := list(field_differences("", ledger.settings, settings)):
+        raise InputError(
+            f"{out} is a history of other settings: {'; '.join(x[1:] for x in found)}. "
+            "Restore them, or choose a new out=."
+        )
+    return ledger
+
+
+class _Walk:
+    def __init__(self, commits: Commits, ledger: Ledger, out: Path) -> None:
+        self._commits, self._ledger, self._out = commits, ledger, out
+        self._all = [commits.first, *commits.later]
+        self._keys = {commit: commits.files_key(commit) for commit in self._all}
+        # Only the first of a stretch of commits with the same files can have changed anything.
+        self._firsts = [next(same) for _, same in itertools.groupby(self._all, self._keys.get)]
+        self._broken: dict[str, str] = {}
+        self._is_finished = False
+        ledger.codes[commits.files_key(ledger.anchor)] = anchor = commits.code(ledger.anchor)
+        self._points = {code: from_json(Point, fields) for code, fields in ledger.points.items()}
+        self._points[anchor] = Point()
+        self._save()
+
+    def follow(self, samples: int | None) -> None:
+        count = len(self._firsts)
+        for place in np.linspace(count - 1, 0, min(1 + (samples or count), count))[::-1].round():
+            self._measure(self._firsts[int(place)])
+        while commit := self._next_to_narrow():
+            self._measure(commit)
+        for before, after in self._suspects():
+            self._confirm(before, after)
+        self._is_finished = True
+
+    def timeline(self, command: list[str]) -> Timeline:
+        mirror, rows = self._commits.mirror, {}
+        for commit in self._all:
+            rows[commit] = Row(
+                commit, mirror.date(commit), mirror.subject(commit), self._point(commit)
+            )
+            rows[commit].problem = self._broken.get(commit)
+        for before, after in self._suspects():
+            rows[after].changes = self._ledger.steps.get(self._pair(before, after), [])
+            rows[after].after = self._between(before, after)
+            rows[after].report = f"steps/{self._pair(before, after)}/report.md"
+        complete = self._is_finished and rows[self._all[-1]].point is not None
+        ledger = self._ledger
+        return Timeline(ledger.anchor, ledger.conditions, list(rows.values()), complete, command)
+
+    def _code(self, commit: str) -> str:
+        return self._ledger.codes.get(self._keys[commit], "")
+
+    def _point(self, commit: str) -> Point | None:
+        return self._points.get(self._code(commit))
+
+    def _pair(self, before: str, after: str) -> str:
+        return f"{self._code(before)[:12]}-{self._code(after)[:12]}"
+
+    def _between(self, before: str, after: str) -> list[str]:
+        return self._firsts[self._firsts.index(before) + 1 : self._firsts.index(after)]
+
+    def _suspects(self) -> list[tuple[str, str]]:
+        known = [(commit, point) for commit in self._firsts if (point := self._point(commit))]
+        pairs = itertools.pairwise(known)
+        return [(a, b) for (a, before), (b, after) in pairs if may_differ(before, after)]
+
+    def _next_to_narrow(self) -> str | None:
+        for pair in self._suspects():
+            if untried := [commit for commit in self._between(*pair) if commit not in self._broken]:
+                return untried[len(untried) // 2]
+        return None
+
+    def _measure(self, commit: str) -> None:
+        try:
+            if not self._code(commit):
+                self._ledger.codes[self._keys[commit]] = self._commits.code(commit)
+            if not self._point(commit):
+                tell(f"Timing {self._commits.named(commit)}.")
+                folder = self._out / "builds" / self._code(commit)[:12]
+                run, summary = self._time(self._ledger.anchor, commit, folder)
+                self._points[self._code(commit)] = point = point_of(
+                    run, summary.comparisons["head"]
+                )
+                self._ledger.points[self._code(commit)] = to_json(point)
+                said = f"{wording.what_ran(summary)} {' '.join(wording.clocks(summary))}"
+                self._ledger.conditions |= {wording.conditions(summary): said}
         except InputError as error:
-            print(f"Skipped {_named(mirror, commit)}, which does not build or run: {error}")
-            skipped.add(commit)
-            continue
-        print(f"{'Bad' if failed else 'Good'}: {_named(mirror, commit)}")
-        known[failed], place = source, suspects.index(commit) + 1
-        suspects = suspects[:place] if failed else suspects[place:]
-    which = "is" if len(suspects) == 1 else "is one of these, which cannot be told apart"
-    print(f"The first commit that {fault} {which}:")
-    for commit in suspects:
-        print(f"  {commit} {printable(mirror.subject(commit))}")
-    print(f"See {_report(out, witness)}.")
-    return Status.PASSED if len(suspects) == 1 else Status.INCOMPLETE
+            tell(f"Skipped {self._commits.named(commit)}, which does not build or run: {error}")
+            self._broken[commit] = str(error)
+            if commit == self._firsts[-1] and not self._ledger.points:
+                raise  # Nothing has run at all, so the fault is hardly the commits'.
+        self._save()
 
+    def _confirm(self, before: str, after: str) -> None:
+        """Two ratios to the anchor may part by chance. A run of the two builds settles it."""
+        if (pair := self._pair(before, after)) not in self._ledger.steps:
+            tell(f"Checking {self._commits.named(after)} against {before[:12]}.")
+            run, summary = self._time(before, after, self._out / "steps" / pair)
+            write_report(run, summary, self._out / "steps" / pair)
+            self._ledger.steps[pair] = list(changes(summary.comparisons["head"]))
+            self._save()
 
-def _history(config: Config) -> tuple[Mirror, str, list[str]]:
-    base, head = config.variants["base"], config.variants["head"]
-    if not (base.repo and base.ref and head.ref):
-        raise InputError("A working tree has no place in the history. Commit it, and give the ref.")
-    if (config.baseline, config.candidates) != ("base", ["head"]):
-        raise InputError("The commits are the variants here. Leave out baseline= and candidates=.")
-    mirror = Mirror(base.repo, config.cache())
-    return mirror, str(mirror.resolve(base.ref)), mirror.between(base.ref, head.ref)
+    def _time(self, before: str, after: str, folder: Path) -> tuple[Run, Summary]:
+        run = self._commits.time(before, after, folder)
+        summary = summarise(run)
+        if not summary.complete or not summary.comparisons:
+            write_report(run, summary, folder)
+            raise InputError(f"Its run did not finish. See {folder / 'report.md'}.")
+        return run, summary
 
-
-def _source(config: Config, commit: str) -> Source:
-    source = find_source(dataclasses.replace(config.variants["head"], ref=commit), config.cache())
-    assert source is not None
-    return source
-
-
-def _compare(config: Config, good: str, commit: str, out: Path) -> Comparison:
-    config = copy.deepcopy(config)
-    config.variants["base"].ref, config.variants["head"].ref = good, commit
-    config.out = str(_report(out, commit).parent)
-    with opened(config) as (folder, measure):
-        measure()
-        summary = write_reports(folder)
-    if not summary.complete:
-        raise InputError(f"The run of {commit[:12]} did not finish. See {_report(out, commit)}.")
-    return summary.comparisons["head"]
-
-
-def _report(out: Path, commit: str) -> Path:
-    return out / commit[:12] / "report.md"
-
-
-def _named(mirror: Mirror, commit: str) -> str:
-    return f"{commit[:12]} ({printable(mirror.subject(commit))})"
+    def _save(self) -> None:
+        disk.write_json(self._out / FILE, to_json(self._ledger))

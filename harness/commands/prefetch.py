@@ -6,19 +6,17 @@ from harness import suites
 from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
 from harness.assets.openml_cache import OpenMLCache
-from harness.assets.sources import find_source
 from harness.assets.weights import find_weights
 from harness.config import Config
+from harness.config.models import arms, model_of, spec_for
 from harness.errors import InputError, Status, tell
-from harness.models.settings import model_of
 from harness.plan import (
-    arms,
     column_listing,
     fetch_tasks,
-    find_sources,
     settle_weights,
     uses_official_pool,
 )
+from harness.plan.code import find_code, is_built
 from harness.plurals import counted
 from harness.running.devices import choose_devices
 from harness.suites.listing import Listing
@@ -28,11 +26,11 @@ def prefetch(config: Config) -> Status:
     """Gets all that it can: one service being away is no reason to skip the others."""
     listings = suites.select(config)
     steps: dict[str, Callable[[], object]] = {
-        "Sources": lambda: find_sources(arms(config), config),
+        "Sources": lambda: find_code(config),
         "Weights": lambda: _fetch_weights(config),
         "Tables": lambda: _fetch_and_check(config, listings),
     }
-    if uses_official_pool(listings):
+    if uses_official_pool(listings) and not config.pool:
         steps["Elo pool"] = lambda: fetch_pool(config.cache(), config.limits)
     status = Status.PASSED
     for name, step in steps.items():
@@ -58,15 +56,22 @@ def _fetch_and_check(config: Config, listings: list[Listing]) -> None:
 
 def dry_run(config: Config) -> Status:
     listings = suites.select(config)
-    own = [listing for listing in listings if listing.user_file]
-    for listing, dataset in zip(own, suites.prepare(config, own), strict=True):
-        listing.splits = len(dataset.splits)
-    counts = [min(x.splits, config.max_splits or x.splits) for x in listings if x.splits]
+    if not any(x.openml_task or x.entry for x in listings) and (
+        config.subset or listings[0].user_file
+    ):
+        datasets = {dataset.name: dataset for dataset in suites.prepare(config, listings)}
+        listings = [x for x in listings if x.name in datasets]
+        for listing in listings:
+            listing.splits = len(datasets[listing.name].splits)
+    counts = [min(x.splits, suites.max_splits(config) or x.splits) for x in listings if x.splits]
+    spec = spec_for(config.model)
     unknown = " and those of unlisted tasks" if len(counts) < len(listings) else ""
     print(f"Suite: {config.suite.name} ({config.suite.label} data)")
     print(f"Plan: {counted(len(listings), 'dataset')}, {counted(sum(counts), 'split')}{unknown}")
     print(f"Variants: {', '.join(arms(config))}")
-    print(f"Model: {config.model.name}, predicting by {config.model.inference}")
+    way = f", predicting by {config.model.inference}" * bool(spec.ways)
+    print(f"Model: {config.model.name} ({spec.title}){way}")
+    print(f"Protocol: {config.protocol}")
     print(f"Weights: {config.model.weights}")
     print(f"GPUs: {_gpus(config)}")
     print(column_listing(listings), end="")
@@ -90,7 +95,7 @@ def _missing(config: Config, listings: list[Listing]) -> list[str]:
     lacking = dict.fromkeys(model.name for model in models if not find_weights(model))
     missing = [f"the pretrained weights of {name}" for name in lacking]
     for name, variant in arms(config).items():
-        if variant.has_source and find_source(variant, config.cache(), build=False) is None:
+        if not is_built(config, variant):
             missing.append(f"the build of {name}'s source")
     cache = OpenMLCache(config.suite.server)
     absent = [x.openml_task for x in listings if x.openml_task and cache.missing(x.openml_task)]
@@ -100,6 +105,6 @@ def _missing(config: Config, listings: list[Listing]) -> list[str]:
         missing.append(
             f"task {task} is half-filled, without {', '.join(map(str, cache.missing(task)))}"
         )
-    if uses_official_pool(listings) and not pool_file(config.cache()).exists():
+    if uses_official_pool(listings) and not config.pool and not pool_file(config.cache()).exists():
         missing.append("TabArena's results, for Elo")
     return missing

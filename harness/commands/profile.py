@@ -6,14 +6,13 @@ from pathlib import Path
 
 from harness import disk
 from harness.commands.report import write_reports
-from harness.commands.run import NO_GPU, default_out
+from harness.commands.run import default_out, devices_for, tell_of_no_gpu
 from harness.config import Config
 from harness.dataset import Dataset
 from harness.errors import InputError, Status, tell
 from harness.plan import make_plan
 from harness.profiling import trace
 from harness.report import write_profile
-from harness.running.devices import choose_devices
 from harness.running.local import run_here, slots_on
 from harness.running.slot import Slot
 from harness.store import profiles
@@ -28,11 +27,11 @@ _WARM_CALL = 6
 def profile(config: Config) -> Status:
     if config.launcher != "local":
         raise InputError("A profile runs on this node. Give launcher=local, under srun if need be.")
-    devices = choose_devices(config.gpus, config.cpu_workers)
+    devices = devices_for(config)
     folder = RunFolder(Path(config.out or default_out(config)).expanduser())
     folder.check_usable()
     if devices[0].gpu is None:
-        tell(NO_GPU)
+        tell_of_no_gpu(config)
     plan = make_plan(config, on_gpu=devices[0].gpu is not None)
     experiment = plan.experiment
     if folder.has_experiment() and (found := differences(folder.experiment(), experiment)):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness import suites
 from harness.commands.report import publish
-from harness.compose import compose_saved
+from harness.config.compose import compose_saved
 from harness.errors import InputError, Status
 from harness.plan import fetch_tasks
 from harness.running.local import fit_references
@@ -16,8 +16,9 @@ from harness.store.records import PoolKind
 def references(path: Path, overrides: Sequence[str]) -> Status:
     folder = RunFolder(path)
     run = folder.load()
-    if run.experiment.pool is PoolKind.OFFICIAL:
-        raise InputError(f"{path} is scored against TabArena's results. Use `harness report`.")
+    if run.experiment.scored_in is not PoolKind.REFERENCES:
+        pool = run.experiment.pool_file or "TabArena's results"
+        raise InputError(f"{path} is scored against {pool}. Use `harness report`.")
     config = compose_saved(path / "config.yaml", overrides)
     wanted = [dataset for dataset in run.finished if folder.references(dataset) is None]
     with folder.writing():

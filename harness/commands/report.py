@@ -1,29 +1,87 @@
 """The commands that work on finished folders alone: `report`, `merge` and `diff`."""
 
 import contextlib
+import dataclasses
+import errno
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness import disk
 from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
-from harness.compose import read_saved
-from harness.config import Config
-from harness.errors import InputError, Status, tell
+from harness.config import Config, keys
+from harness.config.compose import compose, read_saved
+from harness.errors import InputError, Status, redact, tell
 from harness.report import markdown, write_report
+from harness.scores import cautions, identity
 from harness.scores.summary import Summary, summarise
-from harness.store.folder import SKIPPED, RunFolder
+from harness.store.folder import SKIPPED, RunFolder, by_repeat, read_pool
 from harness.store.merge import merge as merge_folders
 from harness.store.pairing import pair_runs
 from harness.store.records import PoolKind
+from harness.store.run import Run
+from harness.suites import subsets
+from harness.suites.pools import read_given_pool
 
 
-def report(path: Path) -> Status:
+def report(path: Path, overrides: Sequence[str] = (), out: Path | None = None) -> Status:
     folder = RunFolder(path)
     experiment = folder.experiment()
-    with folder.writing():
-        if experiment.pool is PoolKind.OFFICIAL:
-            add_official_pool(folder, _config_with_pool(folder))
-        return publish(folder)
+    if out is not None and (overrides or out.resolve() != path.resolve()):
+        return _report_elsewhere(folder, overrides, out)
+    if overrides:
+        raise InputError(f"With {overrides[0]} this is not the run's own report. Give --out DIR.")
+    try:
+        with folder.writing():
+            if experiment.scored_in is PoolKind.OFFICIAL:
+                add_official_pool(folder, _config_with_pool(folder))
+            return publish(folder)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        raise InputError(f"{path} cannot be written to. Give --out DIR for the report.") from None
+
+
+def _report_elsewhere(folder: RunFolder, overrides: Sequence[str], out: Path) -> Status:
+    """The run's folder is only read."""
+    is_a_report = (out / "summary.json").is_file() and not RunFolder(out).has_experiment()
+    if disk.is_taken(out) and not is_a_report:
+        raise InputError(f"{out} holds other files. Choose a new folder for the report.")
+    for key in keys.typed(overrides):
+        if key not in ("subset", "pool"):
+            raise InputError(f"A report takes subset= and pool=, and not {key}. Leave it out.")
+    asked, run = compose(overrides) if overrides else Config(), folder.load()
+    if names := subsets.named(asked.subset):
+        run = _on_subset(run, names)
+    if asked.pool:
+        given = read_given_pool(asked.pool, run.experiment.suite, run.experiment.datasets)
+        run.pool, run.experiment.pool_file = by_repeat(given), Path(asked.pool).name
+    elif run.pool is None and run.experiment.scored_in is PoolKind.OFFICIAL:
+        fetched = _fetch_official_pool(_config_with_pool(folder))
+        run.pool = read_pool(fetched) if fetched else None
+    summary = summarise(run)
+    if overrides and summary.commands:
+        summary.commands[-1].append("out=RUN")
+        summary.commands.append(["report", "RUN", *redact(list(overrides)), "--out", "DIR"])
+    write_report(run, summary, out)
+    return _show(run, summary, out)
+
+
+def _on_subset(run: Run, names: list[str]) -> Run:
+    datasets = [d for d in run.experiment.datasets if subsets.admit(names, subsets.shape_of(d))]
+    if not datasets:
+        raise subsets.nothing_left(names)
+    if subsets.LITE in names:
+        datasets = [dataclasses.replace(dataset, splits=dataset.splits[:1]) for dataset in datasets]
+    part = run.restricted_to(datasets)
+    part.experiment.subset = list(dict.fromkeys([*(run.experiment.subset or ()), *names]))
+    inside = identity.differences(part)
+    outside = {
+        name: [change for change in changes if change not in inside[name]]
+        for name, changes in identity.differences(run).items()
+    }
+    part.warnings = [*run.warnings, *cautions.of_differences(outside, " outside this subset")]
+    return part
 
 
 def merge(parts: list[Path], out: Path) -> Status:
@@ -40,7 +98,7 @@ def diff(first: Path, second: Path, out: Path | None) -> Status:
         summary = summarise(run)
         if out is not None:
             write_report(run, summary, out / run.experiment.candidates[0])
-        print(markdown.headline(summary))
+        print(markdown.headline(run, summary))
         statuses.append(summary.status)
     return max(statuses)
 
@@ -53,9 +111,15 @@ def write_reports(folder: RunFolder) -> Summary:
 
 
 def publish(folder: RunFolder) -> Status:
-    summary = write_reports(folder)
-    tell(f"\nThe report is in {folder.path}: report.md, report.html and speedup.png.\n")
-    print(markdown.headline(summary), end="")
+    run = folder.load()
+    summary = summarise(run)
+    write_report(run, summary, folder.path)
+    return _show(run, summary, folder.path)
+
+
+def _show(run: Run, summary: Summary, folder: Path) -> Status:
+    tell(f"\nThe report is in {folder}: report.md, report.html and their plots.\n")
+    print(markdown.headline(run, summary), end="")
     return summary.status
 
 
@@ -70,15 +134,19 @@ def publish_skip(folder: RunFolder, finding: str) -> Status:
 
 
 def add_official_pool(folder: RunFolder, config: Config) -> None:
-    if folder.official_pool() is not None:
-        return
+    if folder.official_pool() is None and (fetched := _fetch_official_pool(config)):
+        disk.copy_file(fetched, folder.pool_file)
+
+
+def _fetch_official_pool(config: Config) -> Path | None:
     try:
-        disk.copy_file(fetch_pool(config.cache(), config.limits), folder.pool_file)
+        return fetch_pool(config.cache(), config.limits)
     except DownloadError as error:
         tell(
             f"TabArena's results cannot be had: {error}. All but Elo is reported, and "
             "`harness report` adds that once they can."
         )
+        return None
 
 
 def _config_with_pool(folder: RunFolder) -> Config:

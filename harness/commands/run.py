@@ -4,33 +4,36 @@ import contextlib
 import copy
 import dataclasses
 import datetime
-from collections.abc import Callable, Iterator
+import importlib.metadata
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harness import disk
-from harness.assets.sources import without_credentials
 from harness.commands.report import add_official_pool, publish, publish_skip
-from harness.commands.timing import time_replicates
-from harness.compose import to_yaml
-from harness.config import Config
-from harness.dataset import Dataset, longest_first
+from harness.commands.timing import time_replicates, work_left
+from harness.config import AUTO, Config, GraphMode
+from harness.config.compose import to_yaml
+from harness.config.models import arms, model_of, spec_for
+from harness.dataset import SCALING, longest_first
 from harness.errors import InputError, Status, tell
-from harness.plan import NothingChanged, Plan, make_plan
-from harness.running.devices import Device, choose_devices
+from harness.plan import Plan, make_plan
+from harness.plan.code import NothingChanged
+from harness.running.devices import Device, check_driver, choose_devices
 from harness.running.jobs import TimeVariants
 from harness.running.local import fit_references
 from harness.running.provenance import new_launch
-from harness.store.compatibility import differences, loaded_weights
+from harness.store.compatibility import differences
 from harness.store.folder import RunFolder
-from harness.store.records import PoolKind
+from harness.store.records import FORMAT_VERSION, Experiment, PoolKind, WeightsKind
+from harness.store.run import Run
 
-NO_GPU = "There is no GPU in this run: every variant runs eagerly, and no graph is captured."
 _COLUMNS_SHOWN = 30
 
 
-def run(config: Config) -> Status:
+def run(config: Config, command: Sequence[str] = ()) -> Status:
+    """`command` is what the user typed, for the report."""
     try:
-        with opened(config) as (folder, measure):
+        with opened(config, command) as (folder, measure):
             try:
                 measure()
             except KeyboardInterrupt:
@@ -43,76 +46,120 @@ def run(config: Config) -> Status:
 
 
 @contextlib.contextmanager
-def opened(config: Config) -> Iterator[tuple[RunFolder, Callable[[], None]]]:
+def opened(
+    config: Config, command: Sequence[str] = ()
+) -> Iterator[tuple[RunFolder, Callable[[], None]]]:
     """The planned run's folder, held for writing, and the function that fills it."""
-    devices = _devices(config)
+    devices = devices_for(config)
     on_gpu = devices[0].gpu is not None if devices else bool(config.slurm.gpus_per_task)
     config.out = config.out or default_out(config)
     folder = RunFolder(Path(config.out).expanduser())
     folder.check_usable()
     tell(f"Running suite={config.suite.name} ({config.suite.label} data) into {folder.path}.")
     if not on_gpu:
-        tell(NO_GPU)
+        tell_of_no_gpu(config)
     plan = make_plan(config, on_gpu)
+    experiment = plan.experiment
 
     def measure() -> None:
-        if wanted and plan.experiment.pool is PoolKind.OFFICIAL:
+        if due and experiment.scored_in is PoolKind.OFFICIAL:
             add_official_pool(folder, config)  # Now, so that nobody learns of it an hour later.
         time_replicates(job, plan, config, devices, launch.id)
         _complete_pool(folder, plan, config)
 
     with folder.writing():
-        job, wanted = _open(folder, plan, config)
+        job = _open(folder, plan, config)
         _log_columns(folder, plan)
-        launch = new_launch()
+        packages = (each.source.package for each in experiment.variants.values())
+        launch = new_launch(command, filter(None, packages))
         folder.save_launch(launch)
-        tell(
-            f"{', '.join(plan.experiment.variants)} with "
-            f"{plan.experiment.weights.kind} weights: "
-            f"{len(wanted)} of {len(plan.experiment.datasets)} dataset(s) to run."
-        )
+        due = work_left(job, plan, config)
+        weights = experiment.weights.kind
+        held = "" if weights is WeightsKind.OWN else f" with {weights} weights"
+        tell(f"{', '.join(experiment.variants)}{held}: {_to_run(due, plan, config)}")
         yield folder, measure
+
+
+def tell_of_no_gpu(config: Config) -> None:
+    if any(each.graph != GraphMode.NONE or each.fused for each in arms(config).values()):
+        tell("There is no GPU in this run: every variant runs eagerly, and no graph is captured.")
+
+
+def _to_run(due: int, plan: Plan, config: Config) -> str:
+    tables = len(plan.experiment.datasets)
+    if config.replicates == 1:
+        return f"{due} of {tables} dataset(s) to run."
+    if config.replicates == AUTO:
+        return f"{tables} dataset(s), in as many replicates as it takes."
+    count = int(config.replicates)
+    return f"{due} of {tables * count} timing(s) to run: {tables} dataset(s), {count} times each."
 
 
 def default_out(config: Config) -> str:
     return f"results/{config.suite.name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
 
 
-def _devices(config: Config) -> list[Device]:
-    if config.launcher == "local":
-        return choose_devices(config.gpus, config.cpu_workers)
-    from harness.running.slurm import check_available
+def devices_for(config: Config) -> list[Device]:
+    """None under Slurm."""
+    if config.launcher != "local":
+        from harness.running.slurm import check_available
 
-    check_available()
-    return []
+        check_available()
+        return []
+    devices = choose_devices(config.gpus, config.cpu_workers)
+    variants = (each for each in arms(config).values() if not (each.requirements or each.python))
+    if devices[0].gpu and any(spec_for(model_of(config, each)).has_graphs for each in variants):
+        check_driver(importlib.metadata.requires("torch") or ())
+    return devices
 
 
-def _open(folder: RunFolder, plan: Plan, config: Config) -> tuple[TimeVariants, list[Dataset]]:
-    """Starts or resumes the folder's experiment, and finds the datasets still to run."""
-    experiment, done, weights = plan.experiment, {}, {}
-    if folder.has_experiment() and (earlier := folder.load()).results:
-        # An unfinished dataset is bound to nothing, so a table that failed may be mended.
-        settled = dataclasses.replace(earlier.experiment, datasets=earlier.finished)
-        if found := differences(settled, experiment):
-            raise InputError(
-                f"Cannot resume {folder.path}; it differs in {'; '.join(found)}. "
-                "Restore that, or choose a new out=."
-            )
-        if not folder.has_predictions():
-            raise InputError(f"{folder.path} has lost its predictions folder. Choose a new out=.")
+def _open(folder: RunFolder, plan: Plan, config: Config) -> TimeVariants:
+    """Starts or resumes the folder's experiment."""
+    experiment, done, workers = plan.experiment, set(), {}
+    earlier = folder.load() if folder.has_experiment() else None
+    results = [r for each in earlier.witnesses for r in each.results.values()] if earlier else []
+    if earlier and results:
+        _check_resumable(folder, earlier, experiment)
         datasets = {d.name: d for d in (*earlier.experiment.datasets, *experiment.datasets)}
-        experiment = dataclasses.replace(experiment, datasets=list(datasets.values()))
-        done = earlier.results
-        weights = {name: loaded_weights(done.values(), name)[0] for name in experiment.variants}
+        is_same = experiment.subset == earlier.experiment.subset
+        experiment = dataclasses.replace(
+            experiment,
+            datasets=list(datasets.values()),
+            subset=experiment.subset if is_same else None,
+        )
+        done = earlier.results.keys() | earlier.out_of_memory.keys()
+        workers = {name: each for result in results[::-1] for name, each in result.workers.items()}
     else:
         folder.set_results_aside()
     folder.save_experiment(experiment)
-    disk.write_text(folder.path / "config.yaml", to_yaml(_shareable(config)))
+    disk.write_text(folder.path / "config.yaml", to_yaml(config))
+    if plan.given_pool is not None:
+        disk.write_text(folder.given_pool_file, plan.given_pool.to_csv(index=False))
     wanted = [dataset for dataset in plan.experiment.datasets if dataset.name not in done]
-    job = TimeVariants(folder, weights)
-    if config.check_ways and wanted and not any(result.way_checks for result in done.values()):
+    job = TimeVariants(folder, workers)
+    is_checked = earlier and any(result.way_checks for result in earlier.results.values())
+    if config.check_ways and wanted and not is_checked:
         job.check_ways_after = longest_first(wanted)[-1].name
-    return job, wanted
+    return job
+
+
+def _check_resumable(folder: RunFolder, earlier: Run, experiment: Experiment) -> None:
+    # A dataset with no result is bound to nothing, so a table that failed may be mended.
+    timed = {name for each in earlier.witnesses for name in each.results}
+    settled = copy.deepcopy(earlier.experiment)
+    settled.datasets = [dataset for dataset in settled.datasets if dataset.name in timed]
+    for name, variant in settled.variants.items():
+        now = experiment.variants.get(name, variant).outside_sha256
+        if now and not variant.outside_sha256 and folder.format_version() < FORMAT_VERSION:
+            tell(f"Warning: this folder has no hash of {name}'s own code, which may have changed.")
+            variant.outside_sha256 = now
+    if found := differences(settled, experiment):
+        raise InputError(
+            f"Cannot resume {folder.path}; it differs in {'; '.join(found)}. "
+            "Restore that, or choose a new out=."
+        )
+    if not folder.has_predictions():
+        raise InputError(f"{folder.path} has lost its predictions folder. Choose a new out=.")
 
 
 def _log_columns(folder: RunFolder, plan: Plan) -> None:
@@ -121,16 +168,10 @@ def _log_columns(folder: RunFolder, plan: Plan) -> None:
         tell("\n".join([*lines[:_COLUMNS_SHOWN], f"Every column's type is listed in {log}."]))
 
 
-def _shareable(config: Config) -> Config:
-    config = copy.deepcopy(config)
-    for variant in config.variants.values():
-        variant.repo = variant.repo and without_credentials(variant.repo)
-    return config
-
-
 def _complete_pool(folder: RunFolder, plan: Plan, config: Config) -> None:
-    if plan.experiment.pool is PoolKind.OFFICIAL:
+    pool = plan.experiment.scored_in
+    if pool is PoolKind.OFFICIAL:
         add_official_pool(folder, config)
-    elif config.references:
+    elif pool is PoolKind.REFERENCES and config.references and config.suite.name != SCALING:
         finished = [d for d in plan.experiment.datasets if folder.file("datasets", d.name).exists()]
         fit_references(finished, folder, config)

@@ -32,6 +32,12 @@ def time_replicates(
             due = replicates_due(folder.load()) if config.replicates == AUTO else goal
 
 
+def work_left(job: TimeVariants, plan: Plan, config: Config) -> int:
+    """In timings of one dataset. With `auto`, those of the first replicate."""
+    count = 1 if config.replicates == AUTO else int(config.replicates)
+    return sum(len(_lacking(dataclasses.replace(job, replicate=n), plan)) for n in range(count))
+
+
 def _lacking(job: TimeVariants, plan: Plan) -> list[Dataset]:
     results = job.folder.replicate(job.replicate).results(plan.experiment)
     return [dataset for dataset in plan.experiment.datasets if dataset.name not in results]
@@ -52,4 +58,5 @@ def _time(
         from harness.running.slurm import DatasetJob, run_on_slurm
 
         job = dataclasses.replace(job, folder=RunFolder(job.folder.path.absolute()))
-        run_on_slurm(DatasetJob(job, plan.setups, config, launch_id), datasets)
+        bare = dataclasses.replace(config, variants={})  # It is stored, and a URL may hold a token.
+        run_on_slurm(DatasetJob(job, plan.setups, bare, launch_id), datasets)

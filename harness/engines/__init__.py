@@ -1,1 +1,1 @@
-"""What a worker asks of an engine. The engines themselves are in `harness.models`."""
+"""Released import paths. The protocol is in `harness.engine`, the engines in `harness.models`."""

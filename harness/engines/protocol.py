@@ -1,66 +1,11 @@
-"""What a worker is told at its start, and what an engine must do."""
+"""A released import path of `harness.engine`."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Protocol
-
-import numpy as np
-
-from harness.assets.sources import Source
-from harness.assets.weights import Weights
 from harness.config import Model
 from harness.dataset import Dataset
+from harness.engine import ChecksWays, Engine, NamesStages, Setup, Source, Weights
 from harness.profiling.labels import Labels
 
-
-@dataclass(frozen=True)
-class Setup:
-    name: str
-    engine: str
-    """The dotted name of a class that takes this setup and a device, `cuda` or `cpu`."""
-    cache: Path
-    model: Model
-    graph: str = "none"
-    source: Source | None = None
-    weights: Weights | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    threads: int | None = None
-    fused: bool = False
-
-
-class Engine(Protocol):
-    def __init__(self, setup: Setup, device: str) -> None:
-        """Loads and warms up. An `InputError` here stops the whole run."""
-
-    def describe(self) -> dict[str, Any]:
-        """At least `device`, the card's name, and `weights_sha256`, by task."""
-
-    def open(self, dataset: Dataset) -> None: ...
-
-    def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
-        """The split's measurements, and its predictions.
-
-        The former hold at least `metric`, `metric_error`, `time_train_s` and `time_infer_s`.
-        """
-
-    def close(self) -> dict[str, Any]:
-        """Frees the dataset's graphs. Returns their `layouts` and the `held_bytes` before that.
-
-        An engine that can fuse adds `fusion`: what ran fused, and what was left out and why.
-        """
-
-
-class ChecksWays(Engine, Protocol):
-    """An engine that says so, by `checks_ways` in its description, is asked once in `compare`."""
-
-    def check_ways(self) -> list[dict[str, Any]]:
-        """Predicts small tables in the ways that are not timed.
-
-        Each entry has `inference`, `table`, and either the flat `predictions` or an `error`.
-        """
-
-
-class NamesStages(Engine, Protocol):
-    """Without this, `harness profile` shows a split as one stage."""
-
-    def labels(self) -> Labels: ...
+__all__ = [
+    "ChecksWays", "Dataset", "Engine", "Labels", "Model", "NamesStages", "Setup", "Source",
+    "Weights",
+]  # fmt: skip

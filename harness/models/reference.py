@@ -7,9 +7,9 @@ import numpy as np
 from autogluon.tabular.models import LinearModel, RFModel, XTModel
 
 from harness.dataset import Dataset
-from harness.engines.protocol import Setup
+from harness.engine import Setup
 from harness.store.records import PoolKind
-from harness.upstream.outer_protocol import Experiment, Task
+from harness.upstream.runner import Experiment, Task
 
 # Bounded trees keep the largest tables to seconds a split.
 _FOREST = {"n_estimators": 50, "max_leaf_nodes": 2000, "max_features": "sqrt"}
@@ -42,6 +42,6 @@ class ReferenceEngine:
 
     def run_split(self, position: int) -> list[dict[str, Any]]:
         return [
-            {"method": method, **experiment.run(self._task, position)[0]}
+            experiment.run(self._task, position)[0] | {"method": method}
             for method, experiment in self._experiments.items()
         ]

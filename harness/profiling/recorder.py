@@ -14,11 +14,10 @@ import torch
 from torch._C._profiler import _RecordFunctionFast
 from torch.profiler import ProfilerActivity, profile
 
-from harness.engines.protocol import Engine
 from harness.profiling.labels import MODULE, PHASE, STAGE, Labels
 
 
-def record(engine: Engine, position: int, trace: Path) -> dict[str, Any]:
+def record(engine: Any, position: int, trace: Path) -> dict[str, Any]:
     """Returns the split's measurements."""
     whole = Labels(phases=[(engine, "run_split", "whole split")])
     labels = engine.labels() if hasattr(engine, "labels") else whole

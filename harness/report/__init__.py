@@ -18,7 +18,8 @@ _COLUMNS = [
 def write_report(run: Run, summary: Summary, folder: Path) -> None:
     disk.write_text(folder / "splits.csv", _splits_csv(run))
     disk.write_json(folder / "summary.json", to_json(summary))
-    disk.write_text(folder / "report.md", markdown.report(run, summary))
+    # First without its plots, so that no failure in drawing can leave an older verdict standing.
+    disk.write_text(folder / "report.md", markdown.report(run, summary, ()))
     pictures = {name: plots.render(figure) for name, figure in plots.figures(run, summary)}
     for name in plots.NAMES:
         for suffix in ("png", "svg"):
@@ -27,6 +28,7 @@ def write_report(run: Run, summary: Summary, folder: Path) -> None:
                 disk.write_bytes(path, pictures[name][suffix])
             else:
                 path.unlink(missing_ok=True)
+    disk.write_text(folder / "report.md", markdown.report(run, summary, pictures))
     drawings = {name: picture["svg"] for name, picture in pictures.items()}
     disk.write_text(folder / "report.html", page.render(run, summary, drawings))
 

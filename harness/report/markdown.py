@@ -1,11 +1,15 @@
 """report.md, and its first part, on which the terminal ends."""
 
 import re
+from collections.abc import Collection
 
+from harness.config import GraphMode
 from harness.report import profile, tables, wording
+from harness.report.heading import title
 from harness.report.tables import Table
 from harness.scores.summary import Summary
 from harness.store.profiles import Profile
+from harness.store.records import PoolKind
 from harness.store.run import Run
 
 _ROWS_SHOWN = 5
@@ -14,42 +18,66 @@ _PROBLEMS_SHOWN = 20
 _ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=[/\w])|(?<=www)\.")
 
 
-def headline(summary: Summary) -> str:
+def headline(run: Run, summary: Summary) -> str:
     problems = wording.problems(summary)
-    blocks = [f"## {escape(wording.title(summary))}", _list(wording.verdicts(summary))]
+    blocks = [f"## {escape(title(summary))}", table(tables.gate_results(summary))]
+    blocks.append(bullets(wording.verdicts(summary)))
     if summary.finished.datasets:
-        blocks += [_table(tables.variants(summary)), _table(tables.costs(summary))]
-    for table in (tables.errors(summary), tables.differences(summary)):
-        if table.rows:
-            blocks.append(_table(Table(table.header, table.rows[:_ROWS_SHOWN])))
-            blocks.append(_more(len(table.rows) - _ROWS_SHOWN))
-    blocks += [_list(problems[:_PROBLEMS_SHOWN]), _more(len(problems) - _PROBLEMS_SHOWN)]
+        shown = tables.variants, tables.sizes, tables.standings, tables.costs
+        blocks += [table(each(summary)) for each in shown]
+    if not summary.comparisons:
+        blocks.append(table(tables.own_errors(run, summary)))
+    for header, rows in (tables.errors(summary), tables.differences(summary)):
+        blocks += [table(Table(header, rows[:_ROWS_SHOWN])), _more(len(rows) - _ROWS_SHOWN)]
+    blocks += [bullets(problems[:_PROBLEMS_SHOWN]), _more(len(problems) - _PROBLEMS_SHOWN)]
     evidence = [wording.evidence(summary)] if summary.comparisons else []
     blocks.append(escape(" ".join([*wording.clocks(summary), *evidence])))
     blocks.append(escape(" ".join([*wording.notes(summary), wording.what_ran(summary)])))
+    return joined(blocks)
+
+
+def report(run: Run, summary: Summary, drawn: Collection[str]) -> str:
+    """`drawn` names the plots that there are."""
+    # Among quick reference models, Elo matters only where speed is traded against accuracy.
+    traded = not all(each.must_match for each in summary.comparisons.values())
+    pictures = {
+        "scaling": "![Time and memory against size](plots/scaling.png)",
+        "speedup": "![Speedup by dataset](speedup.png)" * ("scaling" not in drawn),
+        "elo": "![Elo against inference time](plots/elo.png)"
+        * (traded or summary.pool.kind is not PoolKind.REFERENCES),
+        "profile": "![Time by stage](plots/profile.png)",
+    }
+    blocks = [
+        headline(run, summary).rstrip(),
+        *(text for n, text in pictures.items() if n in drawn),
+    ]
+    if summary.comparisons:
+        cached = any(each.graph is not GraphMode.NONE for each in summary.variants.values())
+        blocks.append(
+            f"<details><summary>Speedups{' and graph decisions' * cached} by dataset</summary>"
+        )
+        blocks += [table(tables.datasets(run, summary)), "</details>"]
+    return joined([*blocks, to_repeat(summary.commands)])
+
+
+def to_repeat(commands: list[list[str]]) -> str:
+    if not commands:
+        return ""
+    lines = "\n".join(map(wording.command_line, commands))
+    fence = "`" * max(3, *(1 + len(run) for run in re.findall("`*", lines)))
+    return f"To repeat this run:\n\n{fence}sh\n{lines}\n{fence}"
+
+
+def joined(blocks: list[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def report(run: Run, summary: Summary) -> str:
-    stages = "![Time by stage](plots/profile.png)\n\n" if run.profile else ""
-    if not summary.comparisons:
-        return f"{headline(summary)}\n{stages}".rstrip() + "\n"
-    # Where settings differ, speed is traded against accuracy.
-    traded = wording.ranks(summary) and not all(c.must_match for c in summary.comparisons.values())
-    elo = "![Elo against inference time](plots/elo.png)\n\n" if traded else ""
-    return (
-        f"{headline(summary)}\n![Speedup by dataset](speedup.png)\n\n{elo}{stages}"
-        "<details><summary>Speedups and graph decisions by dataset</summary>\n\n"
-        f"{_table(tables.datasets(run, summary))}\n\n</details>\n"
-    )
 
 
 def of_profile(found: Profile) -> str:
     blocks = ["## Profile", escape(f"{profile.conditions(found)}. {profile.METHOD}")]
     for dataset, variants in found.datasets.items():
         blocks.append(f"### {escape(dataset)}")
-        for caption, table in profile.tables(variants):
-            blocks += [f"{escape(caption)}:", _table(table)]
+        for caption, data in profile.tables(variants):
+            blocks += [f"{escape(caption)}:", table(data)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -58,7 +86,7 @@ def escape(text: str) -> str:
     return escaped.replace("@", "@\u2060")  # A backslash does not stop a mention.
 
 
-def _list(lines: list[str]) -> str:
+def bullets(lines: list[str]) -> str:
     return "\n".join(f"- {escape(line)}" for line in lines)
 
 
@@ -66,9 +94,11 @@ def _more(count: int) -> str:
     return f"{count} more are in report.html and summary.json." if count > 0 else ""
 
 
-def _table(table: Table) -> str:
+def table(data: Table) -> str:
     """Padded, so that it also reads as a table in a terminal."""
-    header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
+    if not data.rows:
+        return ""
+    header, *rows = ([escape(cell) for cell in row] for row in (data.header, *data.rows))
     widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

@@ -10,13 +10,14 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from harness.report import profile, style, tables, wording
+from harness.dataset import SCALING
+from harness.report import leaderboard, profile, scaling, style, tables, wording
 from harness.scores.summary import Summary
 from harness.store.profiles import Profile
 from harness.store.records import GraphEvent, LayoutState, SplitRecord
 from harness.store.run import Run
 
-NAMES = ("speedup", "size", "splits", "layouts", "elo", "profile")
+NAMES = ("speedup", "size", "splits", "layouts", "elo", "scaling", "profile")
 _EVENT_MARKERS = {
     GraphEvent.CAPTURE: "^",
     GraphEvent.REPLAY: "o",
@@ -25,7 +26,6 @@ _EVENT_MARKERS = {
 }
 _MAX_PANELS = 60
 _MAX_NAMES = 120
-_POOL_MARKERS = "+x*1"
 
 
 def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
@@ -38,7 +38,9 @@ def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
         if points := _captured_layouts(run):
             yield "layouts", _saving_against_memory(points, summary)
         if wording.ranks(summary):
-            yield "elo", _elo_against_time(summary)
+            yield "elo", leaderboard.figure(summary)
+        if summary.suite == SCALING and (run.results or run.out_of_memory):
+            yield "scaling", scaling.figure(run, summary)
         if run.profile:
             yield "profile", profile.figure(run.profile)
 
@@ -71,7 +73,7 @@ def _extremes(names: list[str], limit: int) -> tuple[list[str], str]:
 def _speedups(summary: Summary) -> Figure:
     comparisons = summary.comparisons
     names, cut = _extremes(tables.by_speedup(summary), _MAX_NAMES)
-    title = f"Speedup over {summary.baseline}, with 95% intervals{cut}"
+    title = f"Speedup over {summary.baseline}, with the ranges that the verdicts use{cut}"
     figure = style.new_figure(
         wording.conditions(summary), title, 9, 2 + len(names) * (0.14 + 0.05 * len(comparisons))
     )
@@ -80,7 +82,7 @@ def _speedups(summary: Summary) -> Figure:
         figures = [comparison.datasets[name] for name in names]
         shift = (index - (len(comparisons) - 1) / 2) * 0.7 / len(comparisons)
         rows, look = [row + shift for row in range(len(names))], style.look(summary, candidate)
-        lows, highs = ([getattr(f, end) or f.speedup for f in figures] for end in ("low", "high"))
+        lows, highs = ([getattr(f, end) or f.speedup for f in figures] for end in ("least", "most"))
         axes.hlines(rows, lows, highs, color=look["color"], linewidth=1)
         label = f"{candidate}: {wording.interval(comparison.geometric_mean)}"
         axes.plot([f.speedup for f in figures], rows, ls="", ms=4.5, label=label, **look)
@@ -141,8 +143,11 @@ def _time_per_split(run: Run, summary: Summary) -> Figure:
     lines = [
         Line2D([], [], color=style.look(summary, v)["color"], label=v) for v in summary.variants
     ]
+    seen = {row.graph_event for name in names for row in run.results[name].rows}
     marks = [
-        Line2D([], [], color="black", ls="", marker=m, label=e) for e, m in _EVENT_MARKERS.items()
+        Line2D([], [], color="black", ls="", marker=marker, label=event)
+        for event, marker in _EVENT_MARKERS.items()
+        if event in seen
     ]
     figure.legend(handles=lines + marks, loc="lower center", ncols=8)
     return figure
@@ -169,7 +174,7 @@ def _captured_layouts(run: Run) -> dict[tuple[str, bool], list[tuple[float, floa
                 if layout.replay_ms and layout.eager_ms and device_bytes:
                     taken = layout.pool_bytes / device_bytes
                     saved = 1 - layout.replay_ms / layout.eager_ms
-                    group = points.setdefault((variant, layout.state is LayoutState.DROPPED), [])
+                    group = points.setdefault((variant, layout.state == LayoutState.DROPPED), [])
                     group.append((100 * taken, 100 * saved))
     return points
 
@@ -189,33 +194,6 @@ def _saving_against_memory(
         )
     axes.axline((0, 0), slope=1, color="black", linewidth=1, label="kept above this line")
     axes.set(xlabel="device memory taken, %", ylabel="time saved by a replay, %")
-    axes.grid()
-    figure.legend(loc="outside right center")
-    return figure
-
-
-def _elo_against_time(summary: Summary) -> Figure:
-    pool = summary.pool
-    title = f"Elo within {pool.name} (not timed beside the variants)"
-    figure = style.new_figure(wording.conditions(summary), title, 9, 4.8)
-    axes = figure.subplots()
-    places = {name: (m.median_infer_s_per_1k, m.elo) for name, m in pool.methods.items()}
-    if len(places) <= len(_POOL_MARKERS):
-        for (name, place), marker in zip(places.items(), _POOL_MARKERS, strict=False):
-            axes.plot(*place, ls="", marker=marker, color="#777777", label=name)
-    else:
-        axes.plot(*zip(*places.values(), strict=True), ls="", marker=".", c="#999999", label="pool")
-        for name, (time, rating) in places.items():
-            on_frontier = not any(t < time and r > rating for t, r in places.values())
-            if on_frontier or name == pool.anchor:
-                label = style.short(name, 28)
-                axes.annotate(label, (time, rating), (4, 3), textcoords="offset points", fontsize=7)
-    for name, variant in summary.variants.items():
-        own: Any = variant.median_infer_s_per_1k, variant.elo
-        axes.plot(*own, ls="", ms=7, label=name, **style.look(summary, name))
-    axes.set(xscale="log", xlabel="median inference seconds per 1,000 rows", ylabel="Elo")
-    axes.margins(0.1)
-    style.plain_log_ticks(axes.xaxis)
     axes.grid()
     figure.legend(loc="outside right center")
     return figure

@@ -1,36 +1,51 @@
 """The report's tables, as plain text that each format escapes for itself."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from harness.config import GraphMode
+from harness.dataset import SCALING
+from harness.report.variant import described
 from harness.report.wording import (
-    change,
+    error_change,
     error_verdict,
     has_seeded_weights,
     interval,
     mebibytes,
-    model_name,
     number,
     verdict,
 )
+from harness.scores import gates
+from harness.scores.gates import Gate
 from harness.scores.summary import Summary
-from harness.store.records import GraphsRecord, LayoutState, VariantRecord
+from harness.scores.timing import infer_s, train_s
+from harness.store.records import GraphsRecord, LayoutState, WeightsKind
 from harness.store.run import Run
 from harness.store.schema import to_json
 
-_GRAPHS = {
-    GraphMode.NONE: "as it is",
-    GraphMode.NETWORK: "network replayed",
-    GraphMode.FULL: "whole call replayed",
-}
 _METRICS = {"roc_auc": "1 - ROC AUC", "log_loss": "log loss", "rmse": "RMSE"}
-_SETTINGS = ("num_estimators", "estimator_batch_size", "precision", "attention", "inference")
 
 
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
+
+
+def gate_results(summary: Summary) -> Table:
+    """Each gate, with the candidate that comes off worst."""
+    found = {
+        name: gates.readings(each, summary.gates) for name, each in summary.comparisons.items()
+    }
+    rows = []
+    for gate in Gate if found else ():
+        own = {name: readings[gate] for name, readings in found.items()}
+        name = max(own, key=lambda n: (bool(own[n].failures), bool(own[n].limit), own[n].size))
+        worst, alike = own[name], len({each.value for each in own.values()}) == 1
+        judged = "not judged" if worst.value is None else "passed"
+        result = "FAILED" if worst.failures else judged if worst.limit else "no limit"
+        value = (worst.value or "n/a") + f" ({name})" * (not alike)
+        rows.append([gate, worst.limit or "none", value, result])
+    return Table(["gate", "limit", "value", "result"], rows)
 
 
 def variants(summary: Summary) -> Table:
@@ -39,47 +54,85 @@ def variants(summary: Summary) -> Table:
     for name, variant in summary.variants.items():
         comparison, time = summary.comparisons.get(name), variant.median_infer_s_per_1k
         gain = f" ({time / reference - 1:+.1%})" if comparison and time and reference else ""
-        code = [variant.source.label, _how(variant), *_own_settings(summary, name)]
         rows.append([
             name,
-            ", ".join(code),
+            described(summary, name),
             _elo(summary, name),
-            number(time, ".4f") + gain,
+            number(time, "#.3g" if time and time < 0.01 else ".4f") + gain,
             interval(comparison.geometric_mean) if comparison else "",
             f"{comparison.identical}/{comparison.splits}" if comparison else "",
         ])  # fmt: skip
-    return Table(
-        ["variant", "code", "Elo (95%)", "median infer s/1K", "speedup (95%)", "identical"], rows
+    elo = "Elo" if has_seeded_weights(summary) else "Elo (95%)"
+    return _filled(
+        ["variant", "code", elo, "median infer s/1K", "speedup (range)", "identical"], rows
     )
 
 
-def _how(variant: VariantRecord) -> str:
-    if not variant.fused:
-        return _GRAPHS[variant.graph]
-    return "fused" if variant.graph is GraphMode.NONE else f"{_GRAPHS[variant.graph]}, fused"
+def _filled(header: list[str], rows: list[list[str]]) -> Table:
+    """Without the columns that are empty, as those of a comparison are for a lone variant."""
+    kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
 
 
 def _elo(summary: Summary, name: str) -> str:
     variant, baseline = summary.variants[name], summary.variants[summary.baseline]
-    text = number(variant.elo, ".1f")
-    if variant.elo_interval and summary.finished.datasets > 1:  # It resamples the datasets.
+    if variant.elo is None:
+        return "" if summary.suite == SCALING else "n/a"
+    if summary.weights_of(name).kind is WeightsKind.SEEDED:
+        return "" if variant is baseline else "equal" if variant.elo == baseline.elo else "differs"
+    text = f"{variant.elo:.1f}"
+    if variant.elo_interval and summary.pool.datasets > 1:  # It resamples the datasets.
         text += " ({:.0f} to {:.0f})".format(*variant.elo_interval)
-    if variant.elo is None or variant is baseline or not has_seeded_weights(summary):
-        return text
-    return f"{'equal' if variant.elo == baseline.elo else 'differs'}: {text}"
+    return text
 
 
-def _own_settings(summary: Summary, name: str) -> list[str]:
-    variant, own = summary.variants[name], summary.model_of(name)
-    found = [model_name(own)] if model_name(own) != model_name(summary.model) else []
-    differing = (key for key in _SETTINGS if getattr(own, key) != getattr(summary.model, key))
-    found += [f"{key}={getattr(own, key)}" for key in differing]
-    if weights := variant.weights:
-        found.append(
-            f"weights={weights.kind}" + ("" if weights.seed is None else f" {weights.seed}")
+def sizes(summary: Summary) -> Table:
+    comparisons = summary.comparisons
+    groups = next(iter(comparisons.values())).sizes if comparisons else {}
+    rows = [
+        [
+            size,
+            str(group.datasets),
+            *(interval(c.sizes[size].geometric_mean) for c in comparisons.values()),
+        ]
+        for size, group in groups.items()
+    ]
+    return Table(["training rows", "datasets", *comparisons], rows)
+
+
+def standings(summary: Summary) -> Table:
+    """Variants of equal standing share a row."""
+    methods, alike = summary.pool.methods, defaultdict(list)
+
+    def rival(name: str | None) -> str:
+        return f"{name} ({methods[name].elo:.0f})" if name else "none"
+
+    for name, variant in summary.variants.items():
+        if own := variant.standing:
+            place = f"{own.rank} of {len(methods) + 1}", rival(own.above), rival(own.below)
+            alike[*place, f"{own.win_rate:.1%}", f"{own.improvability:.1%}"].append(name)
+    header = [
+        "variant",
+        "rank",
+        "next above (Elo)",
+        "next below (Elo)",
+        "win rate",
+        "improvability",
+    ]
+    return Table(header, [[", ".join(names), *cells] for cells, names in alike.items()])
+
+
+def own_errors(run: Run, summary: Summary) -> Table:
+    """The baseline's, as the mean over each dataset's splits."""
+    rows = []
+    for dataset, error in summary.variants[summary.baseline].errors.items():
+        own = run.results[dataset].rows_of(summary.baseline)
+        times = (sum(map(clock, own)) / len(own) for clock in (train_s, infer_s))
+        metric = _METRICS.get(summary.metrics[dataset], summary.metrics[dataset])
+        rows.append(
+            [dataset, str(len(own)), metric, f"{error:.7g}", *(f"{1000 * t:,.1f}" for t in times)]
         )
-    found += [f"{variable}={value}" for variable, value in (variant.env or {}).items()]
-    return found + ([f"threads={variant.threads}"] if variant.threads else [])
+    return Table(["dataset", "splits", "metric", "error", "fit, ms", "inference, ms"], rows)
 
 
 def costs(summary: Summary) -> Table:
@@ -98,7 +151,7 @@ def costs(summary: Summary) -> Table:
             mebibytes(variant.peak_memory_bytes) + graphs,
         ])  # fmt: skip
     header = ["variant", "median fit s/1K", "fit speedup", "fit plus predict"]
-    return Table([*header, "summed fit + predict, s", "peak memory, MiB"], rows)
+    return _filled([*header, "summed fit + predict, s", "peak memory, MiB"], rows)
 
 
 def datasets(run: Run, summary: Summary) -> Table:
@@ -128,10 +181,10 @@ def _decisions(graphs: GraphsRecord) -> str:
     captured = Counter(layout.state for layout in graphs.layouts if layout.pool_bytes)
     if captured:
         states = (
-            f"{n} {'on ' * (state is LayoutState.TRIAL)}{state}" for state, n in captured.items()
+            f"{n} {'on ' * (state == LayoutState.TRIAL)}{state}" for state, n in captured.items()
         )
         return f"{', '.join(states)}; {mebibytes(graphs.held_bytes)} MiB"
-    if all(layout.state is LayoutState.BYPASSED for layout in graphs.layouts):
+    if all(layout.state == LayoutState.BYPASSED for layout in graphs.layouts):
         return "none (bypassed)"
     return "none (compute-bound)" if any(x.compute_bound for x in graphs.layouts) else "none"
 
@@ -160,7 +213,7 @@ def errors(summary: Summary) -> Table:
             _METRICS.get(each.metric, each.metric),
             f"{each.baseline_error:.5g}",
             f"{each.error:.5g}",
-            change(each),
+            error_change(each),
             error_verdict(each),
         ]
         for name, comparison in summary.comparisons.items()
@@ -170,14 +223,16 @@ def errors(summary: Summary) -> Table:
         )
         if each.verdict
     ]
-    header = ["candidate", "dataset", "error", summary.baseline, "candidate's", "change (95%)"]
+    header = ["candidate", "dataset", "error", summary.baseline, "candidate's", "change (range)"]
     return Table([*header, "verdict"], rows)
 
 
 def speedups(summary: Summary, candidate: str) -> Table:
     rows, comparison = [], summary.comparisons[candidate]
+    cached = summary.variants[candidate].graph is not GraphMode.NONE
     for dataset in by_speedup(summary):
         figures = comparison.datasets[dataset]
+        unpaid = "never" if figures.captured else "no capture"
         rows.append([
             dataset,
             str(figures.splits),
@@ -187,14 +242,14 @@ def speedups(summary: Summary, candidate: str) -> Table:
             verdict(figures),
             number(figures.first_call, ".2f", "x"),
             number(figures.steady_state, ".2f", "x"),
-            str(figures.break_even_split or ("never" if figures.captured else "no capture")),
+            str(figures.break_even_split or unpaid) * cached,
             number(comparison.train_speedups[dataset], ".2f", "x"),
             interval(comparison.total.datasets[dataset]),
             number(comparison.memory_ratios.get(dataset), ".0%"),
         ])  # fmt: skip
-    header = ["dataset", "splits", f"{summary.baseline}, ms", f"{candidate}, ms", "speedup (95%)"]
+    header = ["dataset", "splits", f"{summary.baseline}, ms", f"{candidate}, ms", "speedup (range)"]
     header += ["verdict", "first call", "steady state", "breaks even at split"]
-    return Table([*header, "fit", "fit plus predict", "peak memory"], rows)
+    return _filled([*header, "fit", "fit plus predict", "peak memory"], rows)
 
 
 def layouts(run: Run, dataset: str) -> Table:
@@ -242,5 +297,8 @@ def _fields(fields: dict[str, Any]) -> str:
     return "; ".join(
         f"{key}: ({_fields(value)})" if isinstance(value, dict) else f"{key}: {value}"
         for key, value in fields.items()
-        if value is not None and value != {}
+        if value is not None
+        and value != {}
+        and key != "facts"
+        and (key, value) != ("graph", "none")
     )

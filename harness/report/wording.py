@@ -1,14 +1,13 @@
 """The report's sentences, as plain text that each format escapes for itself."""
 
 import math
-from collections import Counter
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from harness.config import AUTO, Inference
-from harness.models.base import built_in
+from harness.config import AUTO, Protocol
+from harness.dataset import SCALING
 from harness.plurals import counted
-from harness.scores import gates
 from harness.scores.accuracy import Change, ErrorChange
 from harness.scores.comparison import Comparison
 from harness.scores.speed import Speedup, Verdict
@@ -19,61 +18,12 @@ _WEIGHTS = {
     WeightsKind.PRETRAINED: "pretrained weights",
     WeightsKind.SEEDED: "seeded weights",
     WeightsKind.FOLDER: "weights from a folder",
-    WeightsKind.OWN: "the engine's own weights",
+    WeightsKind.OWN: "the model's own weights",
 }
-_CLOCKS = {
-    Inference.FITTED_RECIPE: (
-        "fit time is the recipe's fit on the training rows; inference time is its transform of "
-        "the test rows and the network on all rows"
-    ),
-    Inference.STATELESS: (
-        "fit time is only the upload of the training rows; inference time is the recipe's fit "
-        "and transform, and the network on all rows"
-    ),
-    Inference.KV_CACHE: (
-        "fit time is the recipe's fit and the network on the training rows; inference time is "
-        "the recipe's transform and the network on the test rows"
-    ),
+_PROTOCOLS = {
+    Protocol.OUTER: "Outer protocol: one fit on each split's training rows",
+    Protocol.BAGGED: "Bagged protocol: eight folds on each split's training rows, all in fit time",
 }
-
-
-def title(summary: Summary) -> str:
-    comparisons = summary.comparisons
-    if not (summary.complete or summary.missing):
-        replicates = summary.replicates
-        return f"INCOMPLETE: {replicates.finished} of {replicates.due} replicates finished"
-    if not summary.complete:
-        planned = counted(summary.planned.datasets, "dataset")
-        return f"INCOMPLETE: {summary.finished.datasets} of {planned} finished"
-    if not comparisons:
-        return "Done: one variant, nothing to compare"
-    if summary.status:
-        return "FAILED: " + "; ".join(
-            f"{name}: {failure}"
-            for name, each in comparisons.items()
-            for failure in each.gate_failures
-        )
-    free = [
-        name for name, each in comparisons.items() if not (each.must_match or each.all_identical)
-    ]
-    bound = [each for name, each in comparisons.items() if name not in free]
-    aside = f"the predictions of {', '.join(free)} differ, and were not required to match"
-    if not bound:
-        return f"Done: {aside}"
-    passed = "Passed: identical predictions"
-    if not all(each.all_identical for each in bound):
-        passed = f"Passed: {_allowance(summary, bound)}"
-    return f"{passed} where the settings are equal; {aside}" if free else passed
-
-
-def _allowance(summary: Summary, bound: list[Comparison]) -> str:
-    if not summary.gates.judges_by_error:
-        return f"predictions within {gates.tolerance(summary.gates)}, but not identical"
-    limit = summary.gates.max_error_increase
-    text = f"predictions differ, and the mean error is at most {limit:.1%} higher"
-    ways = {way for each in bound for way, found in each.other_ways.items() if found.differences}
-    unscored = f"; the accuracy of {' and '.join(sorted(ways))}, which also changed, is not known"
-    return text + unscored * bool(ways)
 
 
 def conditions(summary: Summary) -> str:
@@ -96,37 +46,49 @@ def model_name(model: ModelRecord) -> str:
 
 def what_ran(summary: Summary) -> str:
     model, done = summary.model, summary.finished
-    attention = "" if model.attention == "auto" else f", {model.attention} attention"
-    may_ignore_settings = model.custom_engine or model.name not in built_in()
+    subset = f" (subset {', '.join(summary.subset)})" if summary.subset else ""
+    settings = [
+        model.num_estimators and counted(model.num_estimators, "estimator"),
+        model.precision,
+        None if model.attention in (None, "auto") else f"{model.attention} attention",
+        *(f"{key}={value}" for key, value in (model.params or {}).items()),
+    ]
+    listed = ", ".join(map(str, filter(None, settings)))
+    asked = "asked for " * _may_ignore_settings(model)
     text = (
-        f"Suite {summary.suite}, {counted(done.datasets, 'dataset')}, "
-        f"{counted(done.splits, 'split')}: {conditions(summary)}. {model_name(model)}, "
-        f"{'asked for ' if may_ignore_settings else ''}"
-        f"{counted(model.num_estimators, 'estimator')}, {model.precision}{attention}."
+        f"Suite {summary.suite}{subset}, {counted(done.datasets, 'dataset')}, "
+        f"{counted(done.splits, 'split')}: {conditions(summary)}. "
+        f"{model_name(model)}{f', {asked}{listed}' if listed else ''}."
     )
-    if summary.on_gpu:
+    variants = summary.variants.values()
+    if summary.on_gpu or not any(each.graph != "none" or each.fused for each in variants):
         return text
-    fused = any(variant.fused for variant in summary.variants.values())
+    fused = any(variant.fused for variant in variants)
     return f"{text} No GPU was used, so no graph was captured{' and no kernel fused' * fused}."
 
 
+def _may_ignore_settings(model: ModelRecord) -> bool:
+    return model.custom_engine or not model.facts.is_built_in
+
+
 def clocks(summary: Summary) -> list[str]:
-    """Each way to predict that was timed, and what falls into its two times."""
-    lines = []
+    """The protocol, each way to predict that was timed, and what falls into its two times."""
+    lines = [f"{_PROTOCOLS[summary.protocol]}."]
     for model in map(summary.model_of, summary.variants):
-        if model.custom_engine:
-            lines.append(
-                f"The engine was asked for {model.inference}, and takes both times itself."
-            )
-        else:
-            lines.append(f"Timed as {model.inference}: {_CLOCKS[model.inference]}.")
+        way = model.inference
+        if _may_ignore_settings(model):
+            asked = f"was asked for {way}, and " if way and model.facts.ways else ""
+            lines.append(f"The engine {asked}takes both times itself.")
+        elif way:
+            lines.append(f"Timed as {way}: {model.facts.ways.get(way, 'see the model')}.")
     return list(dict.fromkeys(lines))
 
 
 def verdicts(summary: Summary) -> list[str]:
     return [
         f"{name} against {summary.baseline}: {_speed(each)} {_identity(summary, name, each)}"
-        f"{_accuracy(each)}"
+        f"{_variation(summary, each)}{_accuracy(each)}"
+        + "".join(f" Failed: {failure}." for failure in each.gate_failures)
         for name, each in summary.comparisons.items()
     ]
 
@@ -135,11 +97,27 @@ def _speed(comparison: Comparison) -> str:
     mean, total = comparison.geometric_mean, comparison.total.geometric_mean
     if mean.verdict is None:
         return "no speed verdict, since every call bypassed its graph cache."
-    words = Counter(figures.verdict for figures in comparison.datasets.values())
+    tables = comparison.datasets.values()
+
+    def tally(ahead: bool, word: Verdict) -> str:
+        count = sum(each.speedup > 1 if ahead else each.speedup < 1 for each in tables)
+        sure = sum(each.verdict is word for each in tables)
+        return f"{count} ({sure} clearly)" if count else "none"
+
     return (
-        f"{verdict(mean)}, {interval(mean)} in geometric mean. Faster on {words[Verdict.FASTER]} "
-        f"of {counted(words.total(), 'dataset')}, slower on {words[Verdict.SLOWER]}. "
+        f"{verdict(mean)}, {interval(mean)} in geometric mean. "
+        f"Of {counted(len(tables), 'dataset')}, ahead on {tally(True, Verdict.FASTER)} "
+        f"and behind on {tally(False, Verdict.SLOWER)}. "
         f"Fit plus predict: {verdict(total)}, {interval(total)}."
+    )
+
+
+def _variation(summary: Summary, comparison: Comparison) -> str:
+    if not (tables := comparison.baseline_varies):
+        return ""
+    return (
+        f" {summary.baseline} differs from itself on {counted(len(tables), 'dataset')} when run "
+        "again, so it is not deterministic, and accuracy decides there."
     )
 
 
@@ -148,7 +126,10 @@ def _identity(summary: Summary, name: str, comparison: Comparison) -> str:
     if not comparison.must_match:
         return f"{text}; its model settings differ, so they were not required to match."
     parts, unchecked = [text], []
-    for way in (way for way in Inference if way != summary.model_of(name).inference):
+    model = summary.model_of(name)
+    for way in (
+        way for way in {**model.facts.ways, **comparison.other_ways} if way != model.inference
+    ):
         coverage = comparison.other_ways.get(way)
         if coverage and coverage.tables:
             same = coverage.tables - len(coverage.differences)
@@ -157,7 +138,7 @@ def _identity(summary: Summary, name: str, comparison: Comparison) -> str:
             parts.append(f"{way} not checked, as the baseline fails ({coverage.baseline_error})")
         else:
             unchecked.append(way)
-    if unchecked:
+    if unchecked and not _may_ignore_settings(model):
         parts.append(f"{' and '.join(unchecked)} not checked")
     return f"{'; '.join(parts)}."
 
@@ -170,7 +151,7 @@ def _accuracy(comparison: Comparison) -> str:
     word = error_verdict(found.mean)
     elo = f", Elo {change(found.elo, '+.1f')}" if found.elo else ""
     return (
-        f" Accuracy: {word}, error {change(found.mean)} in the mean{elo}. Lower error on "
+        f" Accuracy: {word}, error {error_change(found.mean)} in the mean{elo}. Lower error on "
         f"{found.wins} of {counted(len(found.datasets), 'dataset')}, higher on {found.losses}."
     )
 
@@ -187,6 +168,11 @@ def error_verdict(figures: ErrorChange) -> str:
     return "too little data" if figures.low is None else str(figures.verdict)
 
 
+def error_change(figures: ErrorChange) -> str:
+    """With the range that its verdict rests on."""
+    return change(Change(figures.change, figures.least, figures.most))
+
+
 def change(figures: Change, style: str = "+.2%") -> str:
     reach = "" if figures.low is None else f" ({figures.low:{style}} to {figures.high:{style}})"
     return f"{figures.change:{style}}{reach}"
@@ -195,20 +181,24 @@ def change(figures: Change, style: str = "+.2%") -> str:
 def evidence(summary: Summary) -> str:
     """What a speed verdict rests on."""
     count = summary.replicates.finished
-    if count == 1:
-        margin = f"{100 * summary.gates.noise_margin:g}%"
-        more = (
-            "limits.replicates_s allowed no more"
-            if summary.replicates.asked == AUTO
-            else ("replicates=auto finds smaller ones")
-        )
-        return f"Each variant ran in one process, so a verdict needs a gap of {margin}; {more}."
-    return f"Each variant ran in {count} fresh processes, and the intervals are over those."
+    ranges = "Ranges are those that the verdicts use: all of them together hold with 95% confidence"
+    if count > 1:
+        return f"{ranges}. Each variant ran in {count} fresh processes, and they are over those."
+    auto = summary.replicates.asked == AUTO
+    more = "limits.replicates_s allowed no more" if auto else "replicates=auto narrows them"
+    return (
+        f"{ranges}. Each variant ran in one process, so those of speed are widened by "
+        f"{100 * summary.gates.noise_margin:g}% for the gap between processes; {more}."
+    )
 
 
 def interval(figures: Speedup) -> str:
-    reach = f" ({figures.low:.2f} to {figures.high:.2f})" if figures.low is not None else ""
-    return f"{figures.speedup:.2f}x{reach}"
+    """With the range that its verdict rests on, in digits enough to show which side of 1 it is."""
+    if figures.least is None or figures.most is None or figures.verdict is None:
+        return f"{figures.speedup:.2f}x"
+    ends = figures.least, figures.most
+    digits = next((n for n in (2, 3) if all(round(end, n) not in (0, 1) for end in ends)), 4)
+    return f"{figures.speedup:.2f}x ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})"
 
 
 def has_seeded_weights(summary: Summary) -> bool:
@@ -225,10 +215,15 @@ def notes(summary: Summary) -> list[str]:
     if pool.methods:
         version = f" as of {pool.version}" if pool.version else ""
         lines.append(
-            f"Elo pool: {pool.name}{version} ({len(pool.methods)} methods, {pool.anchor} at 1000). "
+            f"Elo pool: {pool.name}{version} ({counted(len(pool.methods), 'method')}, "
+            f"{pool.anchor or 'their mean'} at 1000), on {pool.splits} of the run's "
+            f"{counted(summary.finished.splits, 'split')}. "
             "Elo moves with the pool, so it compares only within one."
         )
-    elif summary.finished.datasets:
+        lines += on_leaderboard(summary)
+    elif pool.kind is PoolKind.FILE:
+        lines.append(f"No Elo: {pool.name} has none of these splits.")
+    elif summary.finished.datasets and summary.suite != SCALING:
         command = "harness report" if pool.kind is PoolKind.OFFICIAL else "harness references"
         lines.append(f"No Elo yet: its pool, {pool.name}, is missing. {command} RUN adds it.")
     if has_seeded_weights(summary):
@@ -236,8 +231,16 @@ def notes(summary: Summary) -> list[str]:
     return lines
 
 
+def on_leaderboard(summary: Summary) -> list[str]:
+    """How the published entries of these models were made, where the pool is a published one."""
+    models = map(summary.model_of, summary.variants if summary.pool.kind != "references" else ())
+    said = (model.facts.on_leaderboard for model in models if not model.custom_engine)
+    return list(dict.fromkeys(filter(None, said)))
+
+
 def problems(summary: Summary) -> list[str]:
     lines = [f"Not finished: {', '.join(summary.missing)}."] if summary.missing else []
+    lines += [f"Out of memory: {', '.join(v)} on {d}." for d, v in summary.out_of_memory.items()]
     for failure in summary.failures:
         place = ", ".join(filter(None, (failure.dataset, failure.variant)))
         log = f" Log: {failure.log}" if failure.log else ""
@@ -246,6 +249,10 @@ def problems(summary: Summary) -> list[str]:
         kind = "Failure, later rerun" if mended else "Failure"
         lines.append(f"{kind}: {place}{': ' if place else ''}{failure.message}.{log}")
     return lines + [f"Warning: {warning}" for warning in summary.warnings]
+
+
+def command_line(arguments: list[str]) -> str:
+    return printable(shlex.join(["harness", *arguments]))
 
 
 def number(value: Any, style: str, unit: str = "") -> str:

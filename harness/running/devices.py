@@ -1,12 +1,18 @@
 """The slots that tasks run in: a GPU, or none, and a share of the CPU cores."""
 
 import os
+import re
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness.errors import InputError, tell
 from harness.running import cores
 
+_CUDA_13_DRIVER = 580
+# With NVIDIA's forward-compatible libraries, an older driver will do.
+_COMPATIBILITY = Path("/usr/local/cuda/compat")
 _IDLE_MEMORY_MIB = 1024
 _IDLE_UTILISATION = 10
 
@@ -59,6 +65,22 @@ def choose_devices(gpus: list[int] | None, cpu_workers: int) -> list[Device]:
             "There are more GPUs than physical cores, so they slow each other. Give fewer in gpus=."
         )
     return [Device(f"GPU {gpu}", gpu, own) for gpu, own in zip(chosen, shares, strict=True)]
+
+
+def check_driver(torch_needs: Iterable[str]) -> None:
+    """`torch_needs` are torch's requirements, which say what CUDA it was built for."""
+    needs = " ".join(torch_needs)
+    if not re.search(r"nvidia-[\w-]+-cu13|cuda-(?:toolkit|bindings)\S*?[=>]=13", needs):
+        return
+    driver = next(iter(nvidia_smi("--query-gpu=driver_version")), [""])[0]
+    major = driver.partition(".")[0]
+    has_compatibility = "compat" in os.environ.get("LD_LIBRARY_PATH", "") or _COMPATIBILITY.exists()
+    if major.isdecimal() and int(major) < _CUDA_13_DRIVER and not has_compatibility:
+        raise InputError(
+            f"This torch is built for CUDA 13, which needs driver {_CUDA_13_DRIVER} or later, and "
+            f"this node has {driver}. Update the driver, or install a build for CUDA 12, "
+            "such as torch==2.11.0+cu128 from PyTorch's own package index."
+        )
 
 
 def cpu_devices(count: int) -> list[Device]:

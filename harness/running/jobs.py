@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from harness.dataset import Dataset, Split
+from harness.dataset import SCALING, Dataset, Split
+from harness.engine import ARTIFACTS
 from harness.errors import InputError, tell
 from harness.running.devices import other_use
 from harness.running.process import Worker, WorkerError, call_together
 from harness.running.provenance import machine
 from harness.running.slot import Slot
+from harness.store.compatibility import field_differences
 from harness.store.folder import RunFolder
 from harness.store.records import (
     DatasetResult,
@@ -24,12 +26,15 @@ from harness.store.records import (
     References,
     SplitRecord,
     WayCheck,
+    WorkerRecord,
     prediction_key,
     prediction_sha256,
 )
 from harness.store.schema import from_json
 
 T = TypeVar("T")
+
+_CONTROL_SPLITS = 3
 
 
 def turn_order(variants: Sequence[T], position: int) -> list[T]:
@@ -42,8 +47,8 @@ def turn_order(variants: Sequence[T], position: int) -> list[T]:
 @dataclass
 class TimeVariants:
     folder: RunFolder
-    earlier_weights: dict[str, dict[str, str]]
-    """What each variant's workers held for the results that the folder already has."""
+    earlier: dict[str, WorkerRecord]
+    """Each variant's worker, as it was for the results that the folder already has."""
     check_ways_after: str | None = None
     """The dataset whose workers also check the ways to predict that are not timed."""
     replicate: int = 0
@@ -52,50 +57,104 @@ class TimeVariants:
         return bool(self.folder.replicate(self.replicate).result(dataset, self.folder.experiment()))
 
     def __call__(self, slot: Slot, dataset: Dataset, advance: Callable[[], None]) -> None:
-        started, limit = time.monotonic(), slot.limits.split_s
-        workers = list(slot.workers)
-        self._check_weights(workers)
-        processes = len(workers) + len(slot.spares)
-        warning = slot.found_busy or other_use(slot.device, processes)
-        if warning:
-            tell(warning)
-        call_together(workers, "open", dataset, limit_s=limit)
-        rows = []
-        predictions: Predictions = {}
-        for position, split in enumerate(dataset.splits):
-            for turn, worker in enumerate(turn_order(workers, position + self.replicate)):
-                measured, predicted = worker.call("run_split", position, limit_s=limit)
-                rows.append(_row(worker, dataset, split, {**measured, "turn": turn}, predicted))
-                predictions[prediction_key(worker.setup.name, split.name)] = predicted
-            advance()
-        graphs = {
-            w.setup.name: w.record(GraphsRecord, w.call("close", limit_s=limit)) for w in workers
-        }
-        if not warning and (warning := other_use(slot.device, processes)):
-            tell(warning)
-        result = DatasetResult(
-            name=dataset.name,
-            fingerprint=dataset.fingerprint,
-            rows=rows,
-            workers={worker.setup.name: worker.description for worker in workers},
-            graphs=graphs,
-            machine=dataclasses.replace(machine(), slot=slot.device.name),
-            warnings=[warning] if warning else [],
-            wall_s=time.monotonic() - started,
-            startup_s=slot.startup_s,
-        )
+        self._check_unchanged(slot.workers)
+        experiment, short = self.folder.experiment(), list[str]()
+        while True:
+            try:
+                workers = [worker for worker in slot.workers if worker.setup.name not in short]
+                result, *arrays = _time(slot, workers, dataset, self.replicate, advance)
+                break
+            except WorkerError as error:
+                if not (error.out_of_memory and experiment.suite == SCALING):
+                    raise
+                tell(f"{dataset.name}: {error.variant} ran out of memory.")
+                short.append(error.variant)
+                slot.discard_workers()
+                slot.start()
+        result.out_of_memory = short or None
+        if experiment.baseline not in short:
+            bound = filter(experiment.must_match, experiment.candidates)
+            result.baseline_repeats = _baseline_repeats(slot, dataset, result, [*bound])
         if dataset.name == self.check_ways_after and not self.replicate:
-            result.way_checks = _way_checks(workers, limit)
-        self.folder.replicate(self.replicate).save_result(result, predictions)
+            result.way_checks = _way_checks(workers, slot.limits.split_s)
+        home = self.folder.replicate(self.replicate)
+        self.folder.keep_as_replaced(home, dataset.name)
+        home.save_result(result, *arrays)
 
-    def _check_weights(self, workers: list[Worker]) -> None:
+    def _check_unchanged(self, workers: list[Worker]) -> None:
         for worker in workers:
-            loaded = worker.description.weights_sha256
-            if self.earlier_weights.get(worker.setup.name, loaded) != loaded:
+            now, name = worker.description, worker.setup.name
+            before = self.earlier.get(name, now)
+            if before.weights_sha256 != now.weights_sha256:
                 raise InputError(
-                    f"Cannot resume {self.folder.path}: {worker.setup.name} now holds other "
+                    f"Cannot resume {self.folder.path}: {name} now holds other "
                     "weights, as another torch release may draw them. Choose a new out=."
                 )
+            if found := [*field_differences(f"{name}.packages", before.packages, now.packages)]:
+                raise InputError(
+                    f"Cannot resume {self.folder.path}; it differs in {'; '.join(found)}. "
+                    "Restore that, or choose a new out=."
+                )
+
+
+def _time(
+    slot: Slot, workers: list[Worker], dataset: Dataset, replicate: int, advance: Callable[[], None]
+) -> tuple[DatasetResult, Predictions, Predictions]:
+    """The result, the predictions, and the arrays for an export."""
+    started, limit = time.monotonic(), slot.limits.split_s
+    warning = slot.found_busy or other_use(slot.device, slot.processes)
+    if warning:
+        tell(warning)
+    call_together(workers, "open", dataset, limit_s=limit)
+    rows = []
+    predictions: Predictions = {}
+    artifacts: Predictions = {}
+    for position, split in enumerate(dataset.splits):
+        for turn, worker in enumerate(turn_order(workers, position + replicate) if workers else ()):
+            measured, predicted = worker.call("run_split", position, limit_s=limit)
+            key = prediction_key(worker.setup.name, split.name)
+            artifacts |= {f"{key}.{n}": array for n, array in measured.pop(ARTIFACTS, {}).items()}
+            rows.append(_row(worker, dataset, split, {**measured, "turn": turn}, predicted))
+            predictions[key] = predicted
+        advance()
+    graphs = {w.setup.name: w.record(GraphsRecord, w.call("close", limit_s=limit)) for w in workers}
+    if not warning and (warning := other_use(slot.device, slot.processes)):
+        tell(warning)
+    result = DatasetResult(
+        name=dataset.name,
+        fingerprint=dataset.fingerprint,
+        rows=rows,
+        workers={worker.setup.name: worker.description for worker in workers},
+        graphs=graphs,
+        machine=dataclasses.replace(machine(), slot=slot.device.name),
+        warnings=[warning] if warning else [],
+        wall_s=time.monotonic() - started,
+        startup_s=slot.startup_s,
+    )
+    return result, predictions, {} if replicate else artifacts
+
+
+def _baseline_repeats(
+    slot: Slot, dataset: Dataset, result: DatasetResult, candidates: list[str]
+) -> bool | None:
+    """Before a candidate is blamed for other bits, the baseline must give its own a second time."""
+    theirs = [row.prediction_sha256 for row in result.rows_of(next(iter(result.workers)))]
+    differing = {
+        position
+        for name in candidates
+        for position, row in enumerate(result.rows_of(name))
+        if row.prediction_sha256 != theirs[position]
+    }
+    if not differing:
+        return None
+    control, limit = slot.control(), slot.limits.split_s
+    control.call("open", dataset, limit_s=limit)
+    repeats = all(
+        prediction_sha256(control.call("run_split", position, limit_s=limit)[1]) == theirs[position]
+        for position in sorted(differing)[:_CONTROL_SPLITS]
+    )
+    control.call("close", limit_s=limit)
+    return repeats
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from harness.config import Config
 from harness.dataset import Dataset
-from harness.engines.protocol import Setup
+from harness.engine import Setup
 from harness.running import cores
 from harness.running.devices import Device, cpu_devices
 from harness.running.jobs import FitReferences

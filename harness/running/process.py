@@ -8,17 +8,21 @@ import sys
 import tempfile
 import time
 import uuid
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.engines.protocol import Setup
+from harness.engine import Setup
 from harness.errors import InputError
-from harness.processes import child_environment, kill
+from harness.processes import as_path, child_environment, kill
 from harness.running.devices import Device
 from harness.store.records import WorkerRecord
 from harness.store.schema import from_json
 
 T = TypeVar("T")
+
+# Python 3.13 pickles a path under a module's name that a variant's older Python lacks.
+ForkingPickler.register(type(Path()), lambda path: (as_path, (str(path),)))
 
 _GPU_WORKER_THREADS = 4
 # Sharing these on disk would let one variant use the kernels that another paid to compile.
@@ -31,8 +35,9 @@ _KERNEL_CACHES = (
 
 
 class WorkerError(Exception):
-    def __init__(self, worker: "Worker", message: str) -> None:
+    def __init__(self, worker: "Worker", message: str, out_of_memory: bool = False) -> None:
         super().__init__(message)
+        self.out_of_memory = out_of_memory
         self.variant, self.log = worker.setup.name, worker.log
 
 
@@ -48,7 +53,7 @@ class Worker:
         arguments = [str(theirs.fileno()), ",".join(map(str, device.cores))]
         with self.log.open("wb") as log, contextlib.closing(theirs):
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "harness.running.worker", *arguments],
+                [setup.python or sys.executable, "-P", "-m", "harness.running.worker", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -72,7 +77,7 @@ class Worker:
         except ValueError as error:
             raise InputError(
                 f"{self.setup.engine} gave a bad {kind.__name__}: {error}. "
-                "harness/engines/protocol.py says what an engine returns."
+                "harness/engine.py says what an engine returns."
             ) from None
 
     def call(self, method: str, *arguments: Any, limit_s: float) -> Any:
@@ -98,12 +103,13 @@ class Worker:
                 raise WorkerError(self, f"hung for {limit_s:g} s ({limit_key})")
             outcome, answer = self._connection.recv()
         except (EOFError, OSError):
-            raise WorkerError(self, self._cause_of_death()) from None
+            cause = self._cause_of_death()
+            raise WorkerError(self, cause, self._process.returncode == -signal.SIGKILL) from None
         if outcome == "bad input":
             source = f" ({self.setup.source.label})" if self.setup.source else ""
             raise InputError(f"Variant {self.setup.name}{source}: {answer} Log: {self.log}")
         if outcome != "ok":
-            raise WorkerError(self, answer)
+            raise WorkerError(self, answer, outcome == "out of memory")
         return answer
 
     def _cause_of_death(self) -> str:
@@ -116,9 +122,8 @@ class Worker:
 
     def _environment(self, device: Device) -> dict[str, str]:
         source = self.setup.source
-        environment = child_environment(
-            str(source.package.parent) if source and source.built else None
-        )
+        first = [source.root] if source and source.built else []
+        environment = child_environment(*first, *self._harness_alone())
         cores = len(device.cores)
         threads = self.setup.threads or (min(cores, _GPU_WORKER_THREADS) if device.gpu else cores)
         for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
@@ -130,6 +135,15 @@ class Worker:
             environment["HF_HUB_OFFLINE"] = "1"
         environment |= {"CUDA_VISIBLE_DEVICES": device.gpu or "", "PYTHONHASHSEED": "0"}
         return environment | self.setup.env
+
+    def _harness_alone(self) -> list[Path]:
+        """For another interpreter, which must find the harness and nothing that lies beside it."""
+        if self.setup.python is None:
+            return []
+        (links := Path(self._scratch.name, "path")).mkdir()
+        for name in ("harness", "graphcache"):
+            (links / name).symlink_to(Path(__file__).resolve().parents[2] / name)
+        return [links]
 
 
 def call_together(workers: list[Worker], method: str, *arguments: Any, limit_s: float) -> None:

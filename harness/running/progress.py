@@ -52,6 +52,8 @@ class Progress:
 
     def advance(self, dataset: Dataset, splits: int = 1) -> None:
         with self._lock:
+            # A job may begin a dataset again, without the variants that it is too large for.
+            splits = min(splits, len(dataset.splits) - self._done[dataset.name])
             self._done[dataset.name] += splits
             self._cost_left -= splits * dataset.split_cost
             # Counted from the first split's end, to leave the workers' start out of the pace.

@@ -5,30 +5,34 @@ import functools
 import os
 import platform
 import uuid
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from harness import disk
 from harness.assets import git
-from harness.assets.sources import installed_version
+from harness.assets.environments import Environment
+from harness.errors import redact
 from harness.running import cores
 from harness.running.devices import DriverError, nvidia_smi
 from harness.store.records import Launch, Machine
 
 _PACKAGES = (
-    "torch", "structured-data-models", "tabarena", "bencheval", "autogluon.core", "pandas", "numpy",
+    "torch", "tabarena", "bencheval", "autogluon.core", "pandas", "numpy",
 )  # fmt: skip
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
-def new_launch() -> Launch:
+def new_launch(command: Sequence[str] = (), packages: Iterable[str] = ()) -> Launch:
+    """`packages` are the models' own."""
     now = datetime.datetime.now(datetime.UTC)
-    versions = {package: installed_version(package) for package in _PACKAGES}
+    versions = {name: Environment().installed(name) for name in (*_PACKAGES, *packages)}
     return Launch(
         id=f"{now:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}",
         started=now.isoformat(timespec="seconds"),
         harness_commit=_commit(),
         harness_sha256=disk.code_sha256(_PACKAGE),
         versions={"python": platform.python_version(), **versions},
+        command=redact(list(command)) or None,
     )
 
 
@@ -44,6 +48,8 @@ def machine() -> Machine:
 def _commit() -> str | None:
     if given := os.environ.get("HARNESS_COMMIT"):  # For a copy that left its history behind.
         return given
+    if (recorded := _PACKAGE / "COMMIT").is_file():  # Written into a wheel when it is built.
+        return recorded.read_text().strip()
     checkout = _PACKAGE.parent
     if not (checkout / ".git").exists() or (commit := git.commit_of(checkout, "HEAD")) is None:
         return None

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from harness.config import Limits
-from harness.engines.protocol import Setup
+from harness.engine import Setup
 from harness.running.devices import Device, other_use
 from harness.running.process import Worker
 
@@ -24,6 +24,7 @@ class Slot:
         self.workers: list[Worker] = []
         self.spares: list[Worker] = []
         """Started ahead for later replicates, since a start can take longer than a timing."""
+        self._control: Worker | None = None
         self.startup_s = 0.0
         """What the latest `start` took."""
         self.found_busy: str | None = None
@@ -59,11 +60,26 @@ class Slot:
             self.workers, self.spares = self.workers[:count], self.workers[count:]
         self.startup_s = time.monotonic() - started
 
+    @property
+    def processes(self) -> int:
+        return len(self.workers) + len(self.spares) + bool(self._control)
+
+    def control(self) -> Worker:
+        """A second process of the baseline, started when first needed and never timed."""
+        with self._lock:
+            if self._closed:
+                raise Stopped
+            if self._control:
+                return self._control
+            self._control = started = Worker(self._setups[0], self.device, self._logs)
+        started.await_start(self.limits.start_s)
+        return started
+
     def discard_workers(self) -> None:
         """All go together: a survivor would meet the retry's shapes warm, and its rival cold."""
         with self._lock:
-            workers, self.workers = self.workers, []
-            for worker in workers:
+            workers, self.workers, self._control = [*self.workers, self._control], [], None
+            for worker in filter(None, workers):
                 worker.stop()
 
     def discard_spares(self) -> None:

@@ -1,5 +1,7 @@
 """Hands each dataset to Slurm as one job, through submitit."""
 
+import math
+import re
 import shlex
 import shutil
 import time
@@ -12,7 +14,7 @@ import submitit
 from harness import disk
 from harness.config import Config
 from harness.dataset import Dataset, longest_first
-from harness.engines.protocol import Setup
+from harness.engine import Setup
 from harness.errors import InputError, tell
 from harness.processes import child_environment, last_line
 from harness.running.devices import choose_devices, cpu_devices
@@ -23,6 +25,9 @@ from harness.store.records import Failure
 
 _POLL_S = 2.0
 _ATTEMPTS = 2
+_FILE_LAG_S = 90.0  # NFS may remember for a minute that a file is not there.
+_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+_NO_LIMIT_MIN = 365 * 24 * 60
 
 
 @dataclass
@@ -77,15 +82,19 @@ def _submit_and_wait(
         raise InputError(f"Slurm refused the jobs: {error} Check the slurm.* keys.") from None
     tell(f"Submitted {len(jobs)} Slurm job(s), from {jobs[0].job_id}.")
     waiting, lost = dict(zip(jobs, datasets, strict=True)), []
+    ended_at: dict[Any, float] = {}
     try:
         while waiting:
             time.sleep(_POLL_S)
             for job in _ended(list(waiting)):
-                dataset = waiting.pop(job)
+                dataset, now = waiting[job], time.monotonic()
                 if work.job.has_done(dataset):
                     advance(dataset, len(dataset.splits))
+                elif now - ended_at.setdefault(job, now) < _FILE_LAG_S and not _has_failed(job):
+                    continue
                 elif not _ended_by_itself(job, dataset, work):
                     lost.append(dataset)
+                del waiting[job]
     finally:
         for job in waiting:
             job.cancel(check=False)
@@ -105,13 +114,21 @@ def _ended(jobs: list[Any]) -> list[Any]:
     return [job for job in jobs if job.job_id not in queued]
 
 
+def _has_failed(job: Any) -> bool:
+    """Whether it said so. If it said nothing, its files may yet show up."""
+    try:
+        return job.paths.result_pickle.exists() and job.result() is not None
+    except submitit.core.utils.UncompletedJobError:
+        return True
+
+
 def _ended_by_itself(job: Any, dataset: Dataset, work: DatasetJob) -> bool:
     try:
         refusal = job.result() if job.paths.result_pickle.exists() else False
     except submitit.core.utils.UncompletedJobError:
         refusal = False
     if refusal:
-        raise InputError(refusal)
+        raise InputError(str(refusal))
     if refusal is None:
         return True
     folder, said = work.job.folder, job.stderr() or ""
@@ -131,14 +148,28 @@ def _executor(work: DatasetJob) -> Any:
     # Some clusters take only `--gres`, and refuse a job that asks in two ways.
     own = "gpu" in str(slurm.sbatch.get("gres")) or any(k.startswith("gpus") for k in slurm.sbatch)
     optional = {"partition": slurm.partition, "gpus_per_node": not own and slurm.gpus_per_task}
+    # submitit tells a time-out from a pre-emption by this limit, so it must know the true one.
+    sbatch = {key: value for key, value in slurm.sbatch.items() if key != "time"}
     executor.update_parameters(
         job_name="harness",
-        time=slurm.timeout_min,
+        time=_minutes(slurm.sbatch["time"]) if "time" in slurm.sbatch else slurm.timeout_min,
         cpus_per_task=slurm.cpus_per_task,
         mem=f"{slurm.mem_gb}G",
         array_parallelism=slurm.max_parallel,
-        additional_parameters={"requeue": True, **slurm.sbatch},
+        additional_parameters={"requeue": True, **sbatch},
         setup=[f"export PYTHONPATH={shlex.quote(child_environment()['PYTHONPATH'])}"],
         **{name: value for name, value in optional.items() if value},
     )
     return executor
+
+
+def _minutes(limit: object) -> int:
+    """Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    if str(limit).upper() in ("0", "INFINITE", "UNLIMITED"):
+        return _NO_LIMIT_MIN
+    if (found := _TIME.fullmatch(str(limit))) is None:
+        raise InputError(f"slurm.sbatch.time={limit}: give minutes, H:M:S or D-H:M:S.")
+    days, first, second, third = (int(part or 0) for part in found.groups())
+    if found[1] is None and found[4] is None:
+        return math.ceil(first + second / 60)
+    return math.ceil(24 * 60 * days + 60 * first + second + third / 60)

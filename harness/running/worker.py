@@ -11,11 +11,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from harness.assets.sources import Source
+from harness.config import Protocol
 from harness.disk import code_sha256
-from harness.engines.protocol import Engine, Setup
-from harness.errors import InputError, first_line
+from harness.engine import Engine, Setup, Source
+from harness.errors import InputError, first_line, redact
 from harness.processes import end_with_parent, import_quickly, logged
+from harness.running import memory
 
 _TRITON_CACHE = "TRITON_CACHE_DIR"
 
@@ -31,19 +32,25 @@ def main() -> None:
         os.sched_setaffinity(0, map(int, sys.argv[2].split(",")))
     connection = Connection(int(sys.argv[1]))
     engine: Any = None
+    on_host = False
     while True:
         method, arguments = connection.recv()
         try:
             if method == "start":
                 engine, answer = _start(*arguments)
+                on_host = arguments[1] == "cpu" or answer["device"] == "CPU"
+            elif method == "run_split" and on_host:
+                answer = _with_peak_memory(engine, *arguments)
             elif method == "profile":
                 from harness.profiling.recorder import record
 
                 answer = record(engine, *arguments)
             else:
+                if method == "open" and on_host:
+                    memory.release()
                 answer = getattr(engine, method)(*arguments)
         except Exception as error:
-            traceback.print_exc()
+            print(redact(traceback.format_exc()))
             connection.send(_failure(error))
             return  # After a CUDA error the context is of no further use.
         connection.send(("ok", answer))
@@ -52,7 +59,15 @@ def main() -> None:
 def _failure(error: Exception) -> tuple[str, str]:
     if isinstance(error, InputError):
         return "bad input", str(error)
-    return "failed", first_line(error)
+    return "out of memory" if memory.is_exhausted(error) else "failed", first_line(error)
+
+
+def _with_peak_memory(engine: Engine, position: int) -> Any:
+    is_fresh = memory.reset_peak()
+    answer = engine.run_split(position)
+    if is_fresh and isinstance(answer[0], dict):  # The reference models answer with a list.
+        answer[0].setdefault("peak_memory_bytes", memory.peak_bytes())
+    return answer
 
 
 def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:
@@ -65,9 +80,15 @@ def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:
         raise InputError(f"{setup.engine} does not import: {error}. Install or mend it.") from error
     with logged("Starting the engine, in all"), _lasting_kernel_cache(setup):
         engine = engine_class(setup, device)
-    if setup.source and not proof and setup.source.package.name in sys.modules:
+    if setup.source and not proof and setup.source.module in sys.modules:
         proof = _prove_source(setup.source)
-    return engine, {**engine.describe(), **proof}
+    described = {"device": None, **engine.describe(), **proof}
+    if setup.protocol != described.get("protocol", Protocol.OUTER):
+        raise InputError(
+            f"{setup.engine} does not say that it follows protocol={setup.protocol}. "
+            "Leave the key out, or have the engine follow it and say so in `describe`."
+        )
+    return engine, described
 
 
 @contextlib.contextmanager
@@ -88,13 +109,14 @@ def _lasting_kernel_cache(setup: Setup) -> Iterator[None]:
 def _prove_source(source: Source) -> dict[str, str]:
     """Checks where the package really came from, and hashes the files that are there."""
     try:
-        package = import_quickly(source.package.name)
+        package = import_quickly(source.module)
     except Exception as error:
         raise InputError(
             f"it does not import ({type(error).__name__}: {error}). "
             "Mend the source, or install what it lacks into this environment."
         ) from error
-    folder = Path(package.__file__ or "").parent.resolve()
+    file = Path(package.__file__ or "").resolve()
+    folder = file.parent if file.stem == "__init__" else file
     found = code_sha256(folder)
     if folder != source.package or found != source.code_sha256:
         raise InputError(

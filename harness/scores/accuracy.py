@@ -30,6 +30,9 @@ class ErrorChange(Change):
 
     verdict: Verdict | None
     """None with seeded weights."""
+    least: float | None
+    """With `most`, the range that the verdict rests on."""
+    most: float | None
 
 
 @dataclass
@@ -81,4 +84,5 @@ def _judge(estimate: Estimate, alpha: float, judged: bool) -> ErrorChange:
     low, high = estimate.interval(alpha)
     verdict = Verdict.WORSE if low > 0 else Verdict.BETTER if high < 0 else Verdict.UNCLEAR
     shown = estimate.interval() if estimate.freedom else (None, None)
-    return ErrorChange(estimate.value, shown[0], shown[1], verdict if judged else None)
+    used = (low, high) if estimate.freedom else (None, None)
+    return ErrorChange(estimate.value, shown[0], shown[1], verdict if judged else None, *used)

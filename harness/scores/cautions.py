@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.plurals import counted
+from harness.scores.identity import Difference
+from harness.scores.standing import Pool
 from harness.store.compatibility import field_differences, loaded_weights
 from harness.store.run import Run
 
@@ -18,20 +20,29 @@ class Hardware:
     torch: str | None
 
 
-def hardware(run: Run) -> list[Hardware]:
+def hardware(run: Run, variant: str | None = None) -> list[Hardware]:
     found = []
     for result in run.all_results:
-        for worker in result.workers.values():
+        for worker in [result.workers[variant]] if variant else result.workers.values():
             machine = worker.machine or result.machine
             found.append(Hardware(worker.device, machine.cpu, machine.driver, worker.torch))
     return list(dict.fromkeys(found))
 
 
+def _is_mixed(run: Run) -> bool:
+    """Between variants. One that was given its own torch is meant to differ in that."""
+    is_meant = any(each.environment for each in run.experiment.variants.values())
+    return len({(k.device, k.cpu, k.driver, is_meant or k.torch) for k in hardware(run)}) > 1
+
+
 def warnings(run: Run) -> list[str]:
     found = [*run.warnings, *(w for result in run.all_results for w in result.warnings)]
-    if len(kinds := hardware(run)) > 1:
+    kinds = hardware(run)
+    if any(len(hardware(run, name)) > 1 for name in run.experiment.variants) or _is_mixed(run):
         named = "; ".join(", ".join(filter(None, dataclasses.astuple(kind))) for kind in kinds)
         found.append(f"Hardware differs between results, so times may not compare: {named}.")
+    if skipped := run.experiment.skipped:
+        found.append(f"Skipped, as the model is not set up for their kind: {', '.join(skipped)}.")
     if run.results:
         for candidate in run.experiment.candidates:
             found += _unequal_conditions(run, candidate)
@@ -52,6 +63,26 @@ def warnings(run: Run) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def of_pool(pool: Pool, run: Run) -> Iterator[str]:
+    if pool.methods and pool.protocol != run.experiment.protocol:
+        yield (
+            f"This run's protocol is {run.experiment.protocol} and the pool's is {pool.protocol}, "
+            "so its Elo and its times are not what the pool's protocol would give."
+        )
+    if pool.left_out:
+        lacking = counted(len(pool.left_out), "method")
+        yield f"The pool leaves out {lacking} with missing splits, such as {pool.left_out[0]}."
+
+
+def of_differences(found: dict[str, list[Difference]], where: str = "") -> Iterator[str]:
+    """For those that no comparison lists."""
+    for name, changes in found.items():
+        if changes:
+            tables = ", ".join(dict.fromkeys(change.dataset for change in changes))
+            splits = counted(len(changes), "split")
+            yield f"{name}'s predictions differ on {splits}{where}: {tables}."
+
+
 def _not_fused(run: Run, name: str) -> Iterator[str]:
     records = [each for result in run.all_results for each in result.graphs[name].fusion or ()]
     left_out: dict[str, dict[str, None]] = {}
@@ -68,7 +99,8 @@ def _not_fused(run: Run, name: str) -> Iterator[str]:
 def _unequal_conditions(run: Run, name: str) -> Iterator[str]:
     experiment, results = run.experiment, run.results.values()
     baseline = experiment.baseline
-    if experiment.model_of(name).inference != experiment.model.inference:
+    clocks = {experiment.model_of(name).inference, experiment.model.inference}
+    if len(clocks - {None}) > 1:
         yield f"{name} and {baseline} are on different clocks: compare their fit plus predict."
     if not experiment.must_match(name):
         return
@@ -86,4 +118,4 @@ def _unequal_conditions(run: Run, name: str) -> Iterator[str]:
     if experiment.gates.max_memory_increase is not None and not any(
         row.peak_memory_bytes for result in results for row in result.rows
     ):
-        yield "gates.max_memory_increase checked nothing: peak memory is measured on GPUs alone."
+        yield "gates.max_memory_increase checked nothing: this run measured no peak memory."

@@ -4,18 +4,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from harness.config import Inference
 from harness.scores import identity, speed
 from harness.scores.accuracy import Accuracy, accuracy
 from harness.scores.identity import Difference, WayCoverage
 from harness.scores.speed import Phases, Speedup
-from harness.scores.timing import Timing, events, infer_s, timing, total_s, train_s
+from harness.scores.timing import Group, Timing, by_size, events, infer_s, timing, total_s, train_s
 from harness.store.records import SplitRecord
 from harness.store.run import Run
 
 
-@dataclass
-class DatasetFigures(Phases, Speedup):
+@dataclass(kw_only=True)
+class DatasetFigures(Speedup, Phases):
     """Of inference time."""
 
     splits: int
@@ -40,10 +39,18 @@ class Comparison:
     memory_ratios: dict[str, float]
     """The candidate's peak over the baseline's, where both were measured."""
     differences: list[Difference]
-    other_ways: dict[Inference, WayCoverage]
+    other_ways: dict[str, WayCoverage]
     accuracy: Accuracy | None
     """Only where predictions differ."""
+    sizes: dict[str, Group]
+    """Speedups of inference by the tables' training rows."""
+    out_of_memory: list[str]
+    """The datasets that only the baseline had the memory for."""
     gate_failures: list[str] = field(default_factory=list)
+
+    @property
+    def baseline_varies(self) -> list[str]:
+        return list(dict.fromkeys(c.dataset for c in self.differences if c.baseline_varies))
 
     @property
     def infer(self) -> Timing:
@@ -58,7 +65,9 @@ def compare(run: Run, candidate: str, differences: list[Difference]) -> Comparis
     infer, total, train = (timing(run, candidate, clock) for clock in (infer_s, total_s, train_s))
     if infer is None or total is None:
         raise ValueError(f"{candidate} or its baseline has a prediction that took no time")
-    count = sum(len(dataset.splits) for dataset in run.finished)
+    compared = run.results.keys() | {change.dataset for change in differences}
+    count = sum(len(each.splits) for each in run.experiment.datasets if each.name in compared)
+    short = {name: result.out_of_memory or [] for name, result in run.out_of_memory.items()}
     return Comparison(
         splits=count,
         identical=count - len(differences),
@@ -75,6 +84,12 @@ def compare(run: Run, candidate: str, differences: list[Difference]) -> Comparis
         differences=differences,
         other_ways=identity.way_coverage(run, candidate),
         accuracy=accuracy(run, candidate) if differences else None,
+        sizes=by_size(run, candidate),
+        out_of_memory=[
+            n
+            for n, each in short.items()
+            if candidate in each and run.experiment.baseline not in each
+        ],
     )
 
 

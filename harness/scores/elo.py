@@ -9,35 +9,44 @@ _SPLIT = ["dataset", "repeat", "fold"]
 _BOOTSTRAP_ROUNDS = 200
 
 
-def leaderboard(results: pd.DataFrame, anchor: str) -> pd.DataFrame:
+def leaderboard(results: pd.DataFrame, anchor: str | None) -> pd.DataFrame:
     """By method. `results` has method, dataset, repeat, fold and metric_error."""
     evaluator = BenchmarkEvaluator(task_col="dataset", seed_column="split", columns_to_agg_extra=[])
     return evaluator.leaderboard(
         _numbered(results),
-        include_winrate=False,
-        include_improvability=False,
         elo_kwargs={
             "calibration_framework": anchor,
-            "calibration_elo": 1000,
+            "calibration_elo": anchor and 1000,
             "BOOTSTRAP_ROUNDS": _BOOTSTRAP_ROUNDS,
         },
     )
 
 
 def pool_on(pool: pd.DataFrame, splits: pd.DataFrame) -> pd.DataFrame:
-    """The pool's results on these splits, for the methods that have them all."""
-    wanted = splits[_SPLIT].drop_duplicates()
-    found = pool.dropna(subset="metric_error").merge(wanted, on=_SPLIT)
-    return found[found.groupby("method")["fold"].transform("size") == len(wanted)]
+    """On those of these splits that most of the pool has, its methods that have them all."""
+    found = on_splits(pool.dropna(subset="metric_error"), splits)
+    methods = found.groupby(_SPLIT)["method"].transform("size")
+    found = found[2 * methods > methods.max()]
+    return found[found.groupby("method")["fold"].transform("size") == count_splits(found)]
 
 
-def leaderboard_with(own: pd.DataFrame, pool: pd.DataFrame, anchor: str, name: str) -> pd.DataFrame:
+def on_splits(results: pd.DataFrame, splits: pd.DataFrame) -> pd.DataFrame:
+    return results.merge(splits[_SPLIT].drop_duplicates(), on=_SPLIT)
+
+
+def count_splits(results: pd.DataFrame) -> int:
+    return len(results[_SPLIT].drop_duplicates())
+
+
+def leaderboard_with(
+    own: pd.DataFrame, pool: pd.DataFrame, anchor: str | None, name: str
+) -> pd.DataFrame:
     """One variant alone in the pool: beside its twin, a rounding error would part their Elo."""
     return leaderboard(_joined(own, pool, name), anchor)
 
 
 def difference_interval(
-    baseline: pd.DataFrame, candidate: pd.DataFrame, pool: pd.DataFrame, anchor: str
+    baseline: pd.DataFrame, candidate: pd.DataFrame, pool: pd.DataFrame, anchor: str | None
 ) -> tuple[float, float] | None:
     """95%, from a bootstrap that draws the same datasets for both. One dataset gives none."""
     if baseline["dataset"].nunique() < 2:

@@ -8,6 +8,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 ALPHA = 0.05
+LONE_SPLIT_NOISE = 2
+"""A split with none like it is taken to be this much noisier than the others."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,13 @@ def mean(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def weighted(value: float, estimates: Sequence[Estimate], weights: np.ndarray) -> Estimate:
-    if not all(estimate.freedom for estimate in estimates):
+    known = [(w, each) for w, each in zip(weights, estimates, strict=True) if each.freedom]
+    if not known:
         between = of_sample([estimate.value for estimate in estimates])  # All there is to go by.
         spread = between.variance * len(estimates)
         return Estimate(value, spread * float(weights @ weights), between.freedom)
-    variances = [float(w**2 * e.variance) for w, e in zip(weights, estimates, strict=True)]
-    return Estimate(value, *_pooled(variances, [estimate.freedom for estimate in estimates]))
+    # A table with no spread of its own is taken to scatter as one split of the others does.
+    unknown = sum(w**2 for w, each in zip(weights, estimates, strict=True) if not each.freedom)
+    lent = unknown / len(known) * LONE_SPLIT_NOISE**2
+    variances = [float((w**2 + lent * (e.freedom + 1)) * e.variance) for w, e in known]
+    return Estimate(value, *_pooled(variances, [estimate.freedom for _, estimate in known]))

@@ -1,14 +1,13 @@
 """Compares predictions bit for bit."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from harness.config import Gates, Inference
-from harness.store.records import prediction_key
+from harness.config import Gates
+from harness.store.records import DatasetResult, Predictions, WayCheck, prediction_key
 from harness.store.run import Run
 from harness.store.schema import optional
 
@@ -25,6 +24,12 @@ class Difference:
     note: str | None = optional()
     tolerated: bool = False
     """Whether every value is within the run's tolerances."""
+    baseline_varies: bool = False
+    """Whether the baseline differs from itself on this dataset, so that the bits prove nothing."""
+
+    @property
+    def gravity(self) -> tuple[bool, bool]:
+        return not self.tolerated and not self.baseline_varies, not self.tolerated
 
 
 @dataclass
@@ -61,36 +66,53 @@ def difference(
 
 
 def differences(run: Run) -> dict[str, list[Difference]]:
-    """Each candidate's splits that differ from the baseline's, in whichever replicate."""
+    """Each candidate's splits that differ from the baseline's, in whatever the folder holds."""
     found: dict[str, dict[tuple[str, int, int], Difference]] = {
         name: {} for name in run.experiment.candidates
     }
-    for replicate in run.replicates:
-        for name, change in _differences(replicate):
-            place = change.dataset, change.repeat, change.fold
-            if place not in found[name] or found[name][place].tolerated:
-                found[name][place] = change
+    for witness in run.witnesses:
+        for result in witness.results.values():
+            stored = witness.predictions(result.name) if result.rows else None
+            for name, change in _differences(result, stored, run):
+                place = change.dataset, change.repeat, change.fold
+                change.baseline_varies = result.baseline_repeats is False
+                if place not in found[name] or change.gravity > found[name][place].gravity:
+                    found[name][place] = change
     return {name: list(changes.values()) for name, changes in found.items()}
 
 
-def _differences(run: Run) -> Iterator[tuple[str, Difference]]:
+def _differences(
+    result: DatasetResult, stored: Predictions | None, run: Run
+) -> Iterator[tuple[str, Difference]]:
     baseline = run.experiment.baseline
-    for dataset in run.finished:
-        stored = run.predictions(dataset.name)
-        rows = run.results[dataset.name].rows
-        hashes = {(row.variant, row.repeat, row.fold): row.prediction_sha256 for row in rows}
-        for split, name in itertools.product(dataset.splits, run.experiment.candidates):
-            if stored is not None:
-                theirs, own = (stored[prediction_key(v, split.name)] for v in (baseline, name))
-                if change := difference(theirs, own, run.experiment.gates, **dataset.place(split)):
-                    yield name, change
-            elif len({hashes[v, split.repeat, split.fold] for v in (baseline, name)}) > 1:
-                yield name, Difference(**dataset.place(split), note="other hash")
+    hashes = {(row.repeat, row.fold): row.prediction_sha256 for row in result.rows_of(baseline)}
+    for row in result.rows:
+        if row.variant == baseline or (row.repeat, row.fold) not in hashes:
+            continue
+        place: dict[str, Any] = {"dataset": row.dataset, "repeat": row.repeat, "fold": row.fold}
+        change = None
+        if stored is not None:
+            theirs, own = (stored[prediction_key(v, row.split)] for v in (baseline, row.variant))
+            change = difference(theirs, own, run.experiment.gates, **place)
+        if change is None and row.prediction_sha256 != hashes[row.repeat, row.fold]:
+            change = Difference(**place, note="other hash")
+        if change:
+            yield row.variant, change
 
 
-def way_coverage(run: Run, candidate: str) -> dict[Inference, WayCoverage]:
-    checks = {(check.variant, check.inference, check.table): check for check in run.way_checks}
-    found: dict[Inference, WayCoverage] = {}
+def way_coverage(run: Run, candidate: str) -> dict[str, WayCoverage]:
+    """Of several launches' checks, the one that found most."""
+    found: dict[str, WayCoverage] = {}
+    for checks in run.way_checks:
+        for way, coverage in _coverage(checks, run, candidate).items():
+            rivals = found.get(way, coverage), coverage
+            found[way] = max(rivals, key=lambda c: sorted(d.gravity for d in c.differences)[::-1])
+    return found
+
+
+def _coverage(made: list[WayCheck], run: Run, candidate: str) -> dict[str, WayCoverage]:
+    checks = {(check.variant, check.inference, check.table): check for check in made}
+    found: dict[str, WayCoverage] = {}
     for (variant, way, table), theirs in checks.items():
         own = checks.get((candidate, way, table))
         if variant != run.experiment.baseline or own is None:

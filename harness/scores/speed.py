@@ -9,15 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from harness.scores.estimates import ALPHA, Estimate, weighted
+from harness.scores.estimates import ALPHA, LONE_SPLIT_NOISE, Estimate, weighted
 from harness.store.records import GraphEvent
 
 _ONE_OF_A_KIND = {GraphEvent.CAPTURE, GraphEvent.GUARD_FAILED}
 _REPLAYED = {GraphEvent.REPLAY, GraphEvent.PIECES}
-# A split with none like it is taken to be this much noisier than the others.
-_LONE_SPLIT_NOISE = 2
 # Past this, "no change larger than" would say nothing.
 _WIDEST_BOUND = 0.2
+_WIDEST_RANGE = 1e4
 
 
 class Verdict(enum.StrEnum):
@@ -35,6 +34,9 @@ class Speedup:
     """None where the candidate's graph cache was bypassed by every call."""
     within: float | None
     """With no clear change, the largest share that it can be. None for too little data."""
+    least: float | None = None
+    """With `most`, the range that the verdict rests on. It is wider than `low` to `high`."""
+    most: float | None = None
 
 
 @dataclass
@@ -46,10 +48,12 @@ class Phases:
 
 
 def judge(estimate: Estimate, margin: float = 0.0, alpha: float = ALPHA) -> Speedup:
-    """From a speedup's logarithm. The interval shown is always 95%; the verdict risks `alpha`."""
+    """From a logarithm. `low` to `high` is a 95% interval; the verdict risks `alpha`."""
     ends = (math.exp(end) if estimate.freedom else None for end in estimate.interval())
     found = Speedup(math.exp(estimate.value), next(ends), next(ends), Verdict.UNCLEAR, None)
     (low, high), doubt = estimate.interval(alpha), math.log1p(margin)
+    if high - low < math.log(_WIDEST_RANGE):
+        found.least, found.most = math.exp(low - doubt), math.exp(high + doubt)
     if low > doubt:
         found.verdict = Verdict.FASTER
     elif high < -doubt:
@@ -79,7 +83,7 @@ def speedup(
     if not freedom:
         return Estimate(value, 0.0, 0)
     scatter = sum(len(group) * ratios[group].var() for group in alike.values()) / freedom
-    weights[[group[0] for group in alike.values() if len(group) == 1]] *= _LONE_SPLIT_NOISE**2
+    weights[[group[0] for group in alike.values() if len(group) == 1]] *= LONE_SPLIT_NOISE**2
     return Estimate(value, float(scatter * weights.sum()), freedom)
 
 

@@ -4,28 +4,23 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from harness.config import Gates
+from harness.config import Gates, Protocol
 from harness.dataset import Dataset
 from harness.errors import Status
-from harness.scores import cautions, elo, gates, identity, speed, timing
-from harness.scores.accuracy import Change
+from harness.scores import cautions, gates, identity, speed, timing
 from harness.scores.cautions import Hardware
 from harness.scores.comparison import Comparison, compare, peak_memory
+from harness.scores.standing import Pool, Scorer, Standing
 from harness.store.records import (
     FORMAT_VERSION,
     Failure,
     ModelRecord,
-    PoolKind,
     VariantRecord,
+    WeightsKind,
     WeightsRecord,
 )
 from harness.store.run import Run
 from harness.store.schema import optional
-
-_POOL_NAMES = {
-    PoolKind.OFFICIAL: "TabArena's official results",
-    PoolKind.REFERENCES: "quick reference models",
-}
 
 
 @dataclass(kw_only=True)
@@ -38,22 +33,15 @@ class VariantFigures(VariantRecord):
     summed_train_s: float | None = None
     peak_memory_bytes: float | None = None
     graph_bytes_held: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass
-class Rival:
-    elo: float
-    median_infer_s_per_1k: float
-
-
-@dataclass
-class Pool:
-    kind: PoolKind
-    name: str
-    methods: dict[str, Rival]
-    anchor: str
-    version: str | None = None
-    """Of TabArena's results, where the run recorded it."""
+    standing: Standing | None = optional()
+    """Only with trained weights."""
+    errors: dict[str, float] = field(default_factory=dict)
+    """By dataset, the mean over its splits."""
+    packages: dict[str, str] | None = optional()
+    ran_source: bool = True
+    """False if the engine never imported the package that `source` describes."""
+    saw_graphs: bool = False
+    """Whether its engine told of any graph decision or fused kernel."""
 
 
 @dataclass
@@ -87,6 +75,8 @@ class Summary:
     complete: bool
     suite: str
     data: str
+    protocol: Protocol
+    subset: list[str] | None
     weights: WeightsRecord
     model: ModelRecord
     on_gpu: bool
@@ -95,6 +85,10 @@ class Summary:
     planned: Counts
     finished: Counts
     missing: list[str]
+    skipped: list[str]
+    out_of_memory: dict[str, list[str]]
+    """By dataset, the variants that ran out."""
+    metrics: dict[str, str]
     replicates: Replicates
     variants: dict[str, VariantFigures]
     comparisons: dict[str, Comparison]
@@ -103,6 +97,8 @@ class Summary:
     time: TimeSpent | None
     failures: list[Failure]
     warnings: list[str]
+    commands: list[list[str]]
+    """That repeat the run. A merged run has several."""
 
     def model_of(self, variant: str) -> ModelRecord:
         return self.variants[variant].model or self.model
@@ -114,18 +110,19 @@ class Summary:
 def summarise(run: Run) -> Summary:
     experiment, splits = run.experiment, run.splits()
     variants = {name: VariantFigures(**vars(each)) for name, each in experiment.variants.items()}
-    pool = Pool(experiment.pool, _POOL_NAMES[experiment.pool], {}, experiment.pool.anchor)
-    comparisons = {}
+    scorer, differences, comparisons = Scorer(run, splits), identity.differences(run), {}
     if run.results:
         for name, figures in variants.items():
             _add_costs(figures, run, splits[splits["variant"] == name], name)
-        for name, differences in identity.differences(run).items():
-            comparisons[name] = comparison = compare(run, name, differences)
+        for name, changes in differences.items():
+            comparisons[name] = comparison = compare(run, name, changes)
             comparison.gate_failures = gates.failures(comparison, experiment.gates)
-        _add_elo(variants, comparisons, pool, run, splits)
+        _add_standings(variants, comparisons, scorer, run)
     replicates = Replicates(experiment.replicates, len(run.replicates), timing.replicates_due(run))
-    complete = not run.missing and replicates.finished >= replicates.due
+    complete = not run.missing and (replicates.finished >= replicates.due or not run.results)
+    unlisted = {name: found for name, found in differences.items() if found and not comparisons}
     broken = any(comparison.gate_failures for comparison in comparisons.values())
+    broken |= any(map(experiment.must_match, unlisted))
     return Summary(
         status=Status.INCOMPLETE
         if not complete
@@ -135,6 +132,8 @@ def summarise(run: Run) -> Summary:
         complete=complete,
         suite=experiment.suite,
         data=experiment.data,
+        protocol=experiment.protocol,
+        subset=experiment.subset,
         weights=experiment.weights,
         model=experiment.model,
         on_gpu=experiment.on_gpu,
@@ -143,28 +142,38 @@ def summarise(run: Run) -> Summary:
         planned=_counts(experiment.datasets),
         finished=_counts(run.finished),
         missing=run.missing,
+        skipped=experiment.skipped,
+        out_of_memory={n: each.out_of_memory or [] for n, each in run.out_of_memory.items()},
+        metrics={name: result.rows[0].metric for name, result in run.results.items()},
         replicates=replicates,
         variants=variants,
         comparisons=comparisons,
-        pool=pool,
+        pool=scorer.pool,
         gates=experiment.gates,
         time=_time_spent(run, splits),
         failures=run.failures,
-        warnings=cautions.warnings(run),
+        warnings=[
+            *cautions.warnings(run),
+            *cautions.of_pool(scorer.pool, run),
+            *cautions.of_differences(unlisted),
+        ],
+        commands=_commands(run),
     )
+
+
+def _commands(run: Run) -> list[list[str]]:
+    """Without `out=`, with which they would only resume."""
+    given = (launch.command for launch in run.launches if launch.command)
+    kept = (tuple(word for word in command if not word.startswith("out=")) for command in given)
+    return [list(command) for command in dict.fromkeys(kept)]
 
 
 def _counts(datasets: list[Dataset]) -> Counts:
     return Counts(len(datasets), sum(len(dataset.splits) for dataset in datasets))
 
 
-def _mean_rows(run: Run, part: str) -> pd.Series:
-    sizes = {d.name: [getattr(split, part) for split in d.splits] for d in run.finished}
-    return pd.Series({name: sum(rows) / len(rows) for name, rows in sizes.items()})
-
-
 def _add_costs(figures: VariantFigures, run: Run, own: pd.DataFrame, name: str) -> None:
-    test_rows, train_rows = _mean_rows(run, "n_test"), _mean_rows(run, "n_train")
+    test_rows, train_rows = run.mean_rows("n_test"), run.mean_rows("n_train")
     figures.median_infer_s_per_1k = speed.median_s_per_1k(own, "time_infer_s", test_rows)
     figures.median_train_s_per_1k = speed.median_s_per_1k(own, "time_train_s", train_rows)
     figures.summed_infer_s = float(own["time_infer_s"].sum()) / len(run.replicates)
@@ -172,39 +181,27 @@ def _add_costs(figures: VariantFigures, run: Run, own: pd.DataFrame, name: str) 
     rows = [row for result in run.results.values() for row in result.rows_of(name)]
     figures.peak_memory_bytes = peak_memory(rows)
     figures.graph_bytes_held = {d: r.graphs[name].held_bytes for d, r in run.results.items()}
+    figures.errors = own.groupby("dataset", sort=False)["metric_error"].mean().to_dict()
+    results = list(run.results.values())
+    figures.packages = results[0].workers[name].packages
+    imported = "code_sha256" in results[0].workers[name].extra
+    figures.ran_source = imported or not run.experiment.model_of(name).custom_engine
+    figures.saw_graphs = any(r.graphs[name].layouts or r.graphs[name].fusion for r in results)
 
 
-def _add_elo(
+def _add_standings(
     variants: dict[str, VariantFigures],
     comparisons: dict[str, Comparison],
-    pool: Pool,
+    scorer: Scorer,
     run: Run,
-    splits: pd.DataFrame,
 ) -> None:
-    """From the first replicate: the others repeat its predictions."""
-    baseline = run.experiment.baseline
-    if run.further:
-        splits = splits[splits["replicate"] == 0]
-    rivals = None if run.pool is None else elo.pool_on(run.pool, splits)
-    if rivals is None or pool.anchor not in set(rivals["method"]):
-        return
-    pool.version = str(rivals["version"].iloc[0]) if "version" in rivals else None
-    own = dict(iter(splits.groupby("variant")))
-    boards: dict[tuple[float, ...], pd.DataFrame] = {}
-    for name, figures in variants.items():
-        if (errors := tuple(own[name]["metric_error"])) not in boards:
-            boards[errors] = elo.leaderboard_with(own[name], rivals, pool.anchor, elo.IN_POOL)
-        row = boards[errors].loc[elo.IN_POOL]
-        figures.elo = float(row["elo"])
-        figures.elo_interval = [float(row["elo"] - row["elo-"]), float(row["elo"] + row["elo+"])]
-        if name != baseline and (accuracy := comparisons[name].accuracy):
-            ends = elo.difference_interval(own[baseline], own[name], rivals, pool.anchor)
-            gap = figures.elo - (variants[baseline].elo or 0)
-            accuracy.elo = Change(gap, *(ends or (None, None)))
-    board, test_rows = next(iter(boards.values())), _mean_rows(run, "n_test")
-    for method, results in rivals.groupby("method"):
-        time = speed.median_s_per_1k(results, "time_infer_s", test_rows)
-        pool.methods[method] = Rival(float(board.loc[method, "elo"]), time)
+    for name, standing in scorer.standings.items():
+        figures = variants[name]
+        figures.elo, figures.elo_interval = standing.elo, standing.elo_interval
+        if run.experiment.weights_of(name).kind is not WeightsKind.SEEDED:
+            figures.standing = standing
+        if name in comparisons and (accuracy := comparisons[name].accuracy):
+            accuracy.elo = scorer.gap(run.experiment.baseline, name)
 
 
 def _time_spent(run: Run, splits: pd.DataFrame) -> TimeSpent | None:

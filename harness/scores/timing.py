@@ -21,6 +21,9 @@ LOOKS = (4, 8, 16)
 # Of the risk of a false verdict, the geometric mean of inference time gets this part.
 _HEADLINE_SHARE = 0.6
 _CLOCKS = 3
+# The most training rows of each. TabArena's `tiny`, `small` and `medium` end at these.
+_SIZES = {"up to 2,000": 2_000, "2,001 to 10,000": 10_000, "10,001 to 100,000": 100_000}
+_LARGEST = "over 100,000"
 
 
 @dataclass
@@ -29,6 +32,12 @@ class Timing:
     summed: Speedup
     """Of the time of all splits together, which the long tables decide."""
     datasets: dict[str, Speedup]
+
+
+@dataclass
+class Group:
+    datasets: int
+    geometric_mean: Speedup
 
 
 def infer_s(row: SplitRecord) -> float:
@@ -47,8 +56,8 @@ def events(rows: list[SplitRecord]) -> list[str]:
     return [row.graph_event or GraphEvent.EAGER for row in rows]
 
 
-def timing(run: Run, candidate: str, clock: Clock) -> Timing | None:
-    """None where something took no time."""
+def timing(run: Run, candidate: str, clock: Clock, risk: float | None = None) -> Timing | None:
+    """None where something took no time. A `risk` takes the place of the run's own."""
     each = [_estimates(replicate, candidate, clock) for replicate in run.replicates]
     if not all(each):
         return None
@@ -56,7 +65,7 @@ def timing(run: Run, candidate: str, clock: Clock) -> Timing | None:
     if len(each) > 1:  # Now the gap between processes is in the interval, and needs no margin.
         samples = ([e.value for e in same] for same in zip(*each, strict=True))
         found, margin = list(map(estimates.of_sample, samples)), 0.0
-    headline, other = _risks(run)
+    headline, other = (risk, risk) if risk else _risks(run)
     mean = speed.judge(found[0], margin, headline if clock is infer_s else other)
     summed, *tables = (speed.judge(estimate, margin, other) for estimate in found[1:])
     bypassed = {
@@ -67,6 +76,25 @@ def timing(run: Run, candidate: str, clock: Clock) -> Timing | None:
         _withheld(summed, all(bypassed.values())),
         {n: _withheld(table, bypassed[n]) for n, table in zip(bypassed, tables, strict=True)},
     )
+
+
+def by_size(run: Run, candidate: str) -> dict[str, Group]:
+    """Empty unless the tables are of several sizes."""
+    groups: dict[str, list[str]] = {size: [] for size in (*_SIZES, _LARGEST)}
+    for dataset in run.finished:
+        size = next((n for n, most in _SIZES.items() if dataset.train_rows <= most), _LARGEST)
+        groups[size].append(dataset.name)
+    found = {}
+    for size, names in groups.items():
+        if 0 < len(names) < len(run.finished):
+            first, *further = (
+                dataclasses.replace(each, results={name: each.results[name] for name in names})
+                for each in run.replicates
+            )
+            part = dataclasses.replace(first, further=further)
+            if timed := timing(part, candidate, infer_s, _risks(run)[1]):
+                found[size] = Group(len(names), timed.geometric_mean)
+    return found
 
 
 def replicates_due(run: Run) -> int:
@@ -101,7 +129,7 @@ def _seconds(replicate: Run) -> float:
     by_slot: dict[str | None, float] = defaultdict(float)
     for result in replicate.results.values():
         by_slot[result.machine.slot] += result.startup_s + result.wall_s
-    return max(by_slot.values())
+    return max(by_slot.values(), default=0.0)
 
 
 def _risks(run: Run) -> tuple[float, float]:

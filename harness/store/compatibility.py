@@ -9,7 +9,7 @@ from harness.store.records import DatasetResult, Experiment
 from harness.store.schema import to_json
 
 # These only say how a thing was named; its commit, content or name says what it is.
-_WORDING = {"label", "title"}
+_WORDING = {"label", "title", "facts", "package", "usual"}
 
 
 def setting_differences(old: Experiment, new: Experiment) -> list[str]:
@@ -18,6 +18,7 @@ def setting_differences(old: Experiment, new: Experiment) -> list[str]:
         *field_differences("suite", old.suite, new.suite),
         *field_differences("data label", old.data, new.data),
         *field_differences("Elo pool", old.pool, new.pool),
+        *field_differences("protocol", old.protocol, new.protocol),
         *field_differences("GPU use", old.on_gpu, new.on_gpu),
         *field_differences("model", old.model, new.model),
         *field_differences("weights", old.weights, new.weights),
@@ -36,11 +37,18 @@ def field_differences(key: str, old: Any, new: Any) -> Iterator[str]:
     old, new = to_json(old), to_json(new)
     if isinstance(old, dict) or isinstance(new, dict):
         old, new = old or {}, new or {}
-        for name in sorted((old.keys() | new.keys()) - _WORDING):
+        is_users = key.endswith((".params", ".env", ".packages")) or key == "variants"
+        for name in sorted((old.keys() | new.keys()) - (set() if is_users else _WORDING)):
             yield from field_differences(f"{key}.{name}", old.get(name), new.get(name))
     elif old != new:
         clocks = ", which are different clocks" if key.endswith("model.inference") else ""
         yield f"{key}: {_short(old)} against {_short(new)}{clocks}"
+
+
+def loaded_packages(results: Iterable[DatasetResult], variant: str) -> list[dict[str, str]]:
+    """The distinct versions that a variant's workers imported."""
+    found = (result.workers[variant].packages or {} for result in results)
+    return list({repr(packages): packages for packages in found}.values())
 
 
 def loaded_weights(results: Iterable[DatasetResult], variant: str) -> list[dict[str, str]]:

@@ -1,11 +1,13 @@
 """Reads and writes a run folder. A dataset counts once its result file stands, and not before."""
 
 import contextlib
+import dataclasses
 import fcntl
 import io
 import itertools
 import math
 import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -39,6 +41,7 @@ T = TypeVar("T")
 _OWN_FOLDERS = (
     "datasets",
     "predictions",
+    "artifacts",
     "references",
     "failures",
     "launches",
@@ -47,8 +50,9 @@ _OWN_FOLDERS = (
 )
 # No dataset can be read without the experiment, so it is kept twice.
 _EXPERIMENT_FILES = ("run.json", "run.copy.json")
-SKIPPED = "## Skipped: the code is unchanged"
+SKIPPED, REFUSED = "## Skipped: the code is unchanged", "## Refused: nothing was compared"
 """How a report.md begins that stands alone, with no run behind it."""
+_POOL_TYPES = {"dataset": str, "fold": int, "metric_error": float, "time_infer_s": float}
 _DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 
@@ -56,6 +60,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.pool_file = path / "pool.csv"
+        self.given_pool_file = path / "given-pool.csv"
         self._profile_file = path / profiles.FOLDER / "profile.json"
 
     @contextlib.contextmanager
@@ -83,6 +88,9 @@ class RunFolder:
     def has_experiment(self) -> bool:
         return any((self.path / name).exists() for name in _EXPERIMENT_FILES)
 
+    def has_results(self) -> bool:
+        return any(self.path.glob("**/datasets/*.json"))
+
     def has_predictions(self) -> bool:
         """False for a copy that was shared without them."""
         return (self.path / "predictions").is_dir()
@@ -98,9 +106,15 @@ class RunFolder:
             "Nothing was changed."
         )
 
+    def format_version(self) -> int:
+        copies = (
+            disk.read_json(self.path / n) for n in _EXPERIMENT_FILES if self._experiment_in(n)
+        )
+        return int(next(copies)["format_version"])
+
     def set_results_aside(self) -> None:
         """For results that cannot be read now, and must not pass for a new experiment's later."""
-        patterns = "datasets/*.json", "predictions/*.npz", "replicates"
+        patterns = "datasets/*.json", "predictions/*.npz", "artifacts", "replicates", "replaced"
         for path in [path for pattern in patterns for path in self.path.glob(pattern)]:
             place = self.path / "damaged" / f"{time.time_ns()}-{path.name}"
             place.parent.mkdir(exist_ok=True)
@@ -118,13 +132,27 @@ class RunFolder:
     def launches(self) -> list[Launch]:
         return self._read_all("launches", Launch)
 
-    def save_result(self, result: DatasetResult, predictions: Predictions) -> None:
-        content = io.BytesIO()
-        np.savez(content, allow_pickle=False, **predictions)
+    def save_result(
+        self, result: DatasetResult, predictions: Predictions, artifacts: Predictions | None = None
+    ) -> None:
         # An older result must never be paired with these predictions.
         self.file("datasets", result.name).unlink(missing_ok=True)
-        disk.write_bytes(self.file("predictions", result.name), content.getvalue())
+        for kind, arrays in (("predictions", predictions), ("artifacts", artifacts or None)):
+            if arrays is not None:
+                np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+                disk.write_bytes(self.file(kind, result.name), content.getvalue())
         disk.write_json(self.file("datasets", result.name), to_json(result))
+
+    def keep_as_replaced(self, holder: "RunFolder", name: str) -> None:
+        """For a result that gives way to another. A difference that it shows must stay known."""
+        if holder.file("datasets", name).exists():
+            kept = RunFolder(self.path / "replaced" / f"{time.time_ns()}-{uuid.uuid4().hex[:4]}")
+            for kind in ("predictions", "datasets"):
+                if holder.file(kind, name).is_file():
+                    disk.copy_file(holder.file(kind, name), kept.file(kind, name))
+
+    def replaced(self) -> list["RunFolder"]:
+        return [RunFolder(path) for path in sorted(self.path.glob("replaced/*"))]
 
     def result(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
         """None unless it is whole, and of this very data."""
@@ -132,12 +160,15 @@ class RunFolder:
         if result is None or not self.has_predictions():
             return result
         stored = {key: len(array) for key, array in (self.predictions(dataset.name) or {}).items()}
-        pairs = itertools.product(experiment.variants, dataset.splits)
+        pairs = itertools.product(result.workers, dataset.splits)
         return result if stored == {prediction_key(v, s.name): s.n_test for v, s in pairs} else None
 
     def predictions(self, name: str) -> Predictions | None:
+        return self.arrays("predictions", name)
+
+    def arrays(self, kind: str, name: str) -> Predictions | None:
         try:
-            with self.file("predictions", name).open("rb") as file, np.load(file) as archive:
+            with self.file(kind, name).open("rb") as file, np.load(file) as archive:
                 return {key: np.atleast_1d(array) for key, array in archive.items()}
         except Exception:  # NumPy and zipfile raise a dozen kinds for a damaged archive.
             return None
@@ -180,8 +211,8 @@ class RunFolder:
         return {name: result for name, result in found.items() if result}
 
     def load(self) -> Run:
-        experiment, folders = self.experiment(), self.replicates().values()
-        run, *others = (Run(experiment, f.results(experiment), f.predictions) for f in folders)
+        experiment, folders = self.experiment(), [*self.replicates().values()]
+        run, *others = (folder._as_run(experiment) for folder in folders)
         run.pool, run.profile = self._pool(run), self.profile(experiment)
         run.failures = self._read_all("failures", Failure)
         run.launches = self.launches()
@@ -192,13 +223,35 @@ class RunFolder:
             f"{path.relative_to(self.path)} is damaged or gone; {mend}." for path, mend in damage
         ]
         for other in others:
-            if run.results and other.results.keys() >= run.results.keys():
-                other.results = {name: other.results[name] for name in run.results}
-                run.further.append(other)
+            timed = run.results.keys() if other.results.keys() >= run.results.keys() else ()
+            rest = {name: result for name, result in other.results.items() if name not in timed}
+            run.untimed += [Run(experiment, rest, other.predictions), *other.untimed]
+            if timed:
+                results = {name: other.results[name] for name in timed}
+                run.further.append(Run(experiment, results, other.predictions))
+        for each in (folder._as_run(experiment) for folder in self.replaced()):
+            run.untimed += [dataclasses.replace(each, untimed=[]), *each.untimed]
+        run.untimed = [each for each in run.untimed if each.results]
         return run
 
+    def _as_run(self, experiment: Experiment) -> Run:
+        """This folder's own results, without those of its replicates."""
+        whole = self.results(experiment)
+        short = {name: result for name, result in whole.items() if result.out_of_memory}
+        rest = (
+            self._measurements(d, experiment) for d in experiment.datasets if d.name not in whole
+        )
+        hashes_alone = Run(experiment, {each.name: each for each in rest if each}, lambda _: None)
+        return Run(
+            experiment,
+            {name: result for name, result in whole.items() if name not in short},
+            self.predictions,
+            untimed=[Run(experiment, short, self.predictions), hashes_alone],
+            out_of_memory=short,
+        )
+
     def file(self, kind: str, dataset_name: str) -> Path:
-        suffix = ".npz" if kind == "predictions" else ".json"
+        suffix = ".npz" if kind in ("predictions", "artifacts") else ".json"
         return self.path / kind / f"{disk.slug(dataset_name)}{suffix}"
 
     def _experiment_in(self, name: str) -> Experiment | None:
@@ -233,7 +286,9 @@ class RunFolder:
             path = self.file("references", dataset.name)
             if path.exists() and not self.references(dataset):
                 yield path, "harness references RUN makes it again"
-        if self.pool_file.exists() and run.pool is None:
+        if run.experiment.pool_file and run.pool is None:
+            yield self.given_pool_file, "a resume with pool= copies it again"
+        elif self.pool_file.exists() and run.pool is None:
             yield self.pool_file, "harness report RUN fetches it again"
         if self._profile_file.exists() and _read(self._profile_file, Profile) is None:
             yield self._profile_file, "harness profile makes it again"
@@ -244,11 +299,13 @@ class RunFolder:
 
     def _damaged_results(self, run: Run) -> Iterator[tuple[Path, str]]:
         for dataset in run.experiment.datasets:
-            if dataset.name not in run.results and self.file("datasets", dataset.name).exists():
+            if dataset.name in run.missing and self.file("datasets", dataset.name).exists():
                 kind = "predictions" if self._measurements(dataset, run.experiment) else "datasets"
                 yield self.file(kind, dataset.name), f"a resume reruns {dataset.name}"
 
     def _pool(self, run: Run) -> pd.DataFrame | None:
+        if run.experiment.pool_file:
+            return read_pool(self.given_pool_file)
         if run.experiment.pool is PoolKind.REFERENCES:
             saved = filter(None, map(self.references, run.finished))
             rows = [row for references in saved for row in references.rows]
@@ -275,20 +332,24 @@ class RunFolder:
 def read_pool(path: Path) -> pd.DataFrame | None:
     """None for a file that is missing or damaged."""
     try:
-        pool = pd.read_csv(path, dtype={"fold": int, "metric_error": float, "time_infer_s": float})
+        pool = pd.read_csv(path, dtype=_POOL_TYPES, keep_default_na=False, na_values=[""])
         unnamed = pool[["method", "dataset", "fold"]].isna().any(axis=None)
         results = pool.groupby(["method", "dataset", "fold"])[["metric_error", "time_infer_s"]]
         if unnamed or results.ngroups != len(pool) or not path.read_bytes().endswith(b"\n"):
             return None
     except (OSError, *_DAMAGE):
         return None
-    # TabArena numbers a dataset's splits through, three to a repeat.
+    return by_repeat(pool)
+
+
+def by_repeat(pool: pd.DataFrame) -> pd.DataFrame:
+    """TabArena numbers a dataset's splits through, three to a repeat."""
     return pool.assign(repeat=pool["fold"] // 3, fold=pool["fold"] % 3)
 
 
 def _may_precede_a_run(entry: Path) -> bool:
     if entry.name == "report.md" and entry.is_file():
-        return entry.read_bytes().startswith(SKIPPED.encode())
+        return entry.read_bytes().startswith((SKIPPED.encode(), REFUSED.encode()))
     return entry.name.startswith(".") or entry.name == profiles.FOLDER
 
 

@@ -6,7 +6,12 @@ from pathlib import Path
 
 from harness import disk
 from harness.errors import InputError, tell
-from harness.store.compatibility import differences, loaded_weights, with_shared_replicates
+from harness.store.compatibility import (
+    differences,
+    loaded_packages,
+    loaded_weights,
+    with_shared_replicates,
+)
 from harness.store.folder import RunFolder
 from harness.store.run import Run
 
@@ -20,6 +25,10 @@ def merge(parts: list[RunFolder], out: Path) -> RunFolder:
     with disk.new_folder(out) as scratch:
         merged = RunFolder(scratch)
         whole = dataclasses.replace(runs[0].experiment, datasets=[*datasets.values()])
+        whole.skipped = list(dict.fromkeys(name for r in runs for name in r.experiment.skipped))
+        whole.subset = (
+            whole.subset if all(r.experiment.subset == whole.subset for r in runs) else None
+        )
         merged.save_experiment(with_shared_replicates(whole, (run.experiment for run in runs)))
         for number, (part, run) in enumerate(zip(parts, runs, strict=True), 1):
             _copy_part(part, run, merged, f"part{number}")
@@ -30,10 +39,11 @@ def _check_one_experiment(parts: list[RunFolder], runs: list[Run]) -> None:
     for (a, first), (b, second) in itertools.combinations(zip(parts, runs, strict=True), 2):
         found = differences(first.experiment, second.experiment)
         results = [*first.results.values(), *second.results.values()]
-        if not found and any(
-            len(loaded_weights(results, v)) > 1 for v in first.experiment.variants
-        ):
+        variants = first.experiment.variants
+        if not found and any(len(loaded_weights(results, v)) > 1 for v in variants):
             found = ["weights: the workers loaded other values"]
+        if any(len(loaded_packages(results, v)) > 1 for v in ([] if found else variants)):
+            found = ["packages: the workers imported other versions"]
         if found:
             raise InputError(f"{a.path} and {b.path} are not one experiment. {'; '.join(found)}.")
     stored = {part.has_predictions() for part, r in zip(parts, runs, strict=True) if r.results}
@@ -42,13 +52,19 @@ def _check_one_experiment(parts: list[RunFolder], runs: list[Run]) -> None:
 
 
 def _copy_part(part: RunFolder, run: Run, merged: RunFolder, tag: str) -> None:
-    files = [part.pool_file, part.path / "config.yaml", *part.path.glob("launches/*.json")]
-    for name in run.results:
-        if merged.file("datasets", name).exists():
-            tell(f"{name} is also in {part.path}; the merged run takes the earlier part's.")
-        else:
-            for replicate in part.replicates().values():
-                files += [replicate.file(kind, name) for kind in ("predictions", "datasets")]
+    files = [part.pool_file, part.given_pool_file, part.path / "config.yaml"]
+    files += part.path.glob("launches/*.json")
+    for name in (dataset.name for dataset in run.experiment.datasets):
+        is_taken = merged.file("datasets", name).exists()
+        if is_taken and name not in run.missing:
+            tell(f"{name} is also in {part.path}; the merged run takes the earlier part's times.")
+        for replicate in part.replicates().values():
+            if is_taken or name in run.missing:
+                merged.keep_as_replaced(replicate, name)
+            else:
+                files += [replicate.file(k, name) for k in ("predictions", "artifacts", "datasets")]
+        for replaced in part.replaced():
+            merged.keep_as_replaced(replaced, name)
         files.append(part.file("references", name))
     for file in files:
         target = merged.path / file.relative_to(part.path)

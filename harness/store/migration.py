@@ -1,25 +1,45 @@
-"""Reads format 1 as the current format. The files on disk stay as they are."""
+"""Reads formats 1 and 2 as the current format. The files on disk stay as they are."""
 
 from typing import Any
 
-_FORMAT_1_ENGINE = "harness.engines.kumo.KumoEngine"
-_ITS_SPECS_ENGINE = "harness.models.kumo.engine.KumoEngine"
+from harness.spec import built_in, spec_of
+
+# All that format 1 knew, and whose ways to predict format 2 took for every model's.
+_FIRST_MODEL = "kumo"
 
 
 def experiment(fields: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 knew one model and one way to predict, and chose fp32 only on a CPU."""
-    if fields["format_version"] > 1:
-        return fields
-    engine = fields["model"].get("engine", _FORMAT_1_ENGINE)
-    custom = engine != _FORMAT_1_ENGINE
+    if fields["format_version"] == 1:
+        fields = _from_format_1(fields)
+    if fields["format_version"] <= 2:
+        for holder in (fields, *fields["variants"].values()):
+            if "model" in holder:
+                holder["model"]["facts"] = _facts(holder["model"]["name"])
+    return fields
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """It knew one way to predict, and chose fp32 only on a CPU."""
+    spec = spec_of(_FIRST_MODEL)
+    engine = fields["model"].get("engine")
+    custom = engine not in (None, *spec.engine_aliases)
     model = fields["model"] | {
-        "name": "kumo",
-        "title": "KumoTabular",
-        "engine": engine if custom else _ITS_SPECS_ENGINE,
+        "name": _FIRST_MODEL,
+        "title": spec.title,
+        "engine": engine if custom else spec.engine,
         "custom_engine": custom,
         "inference": "stateless",
     }
     return fields | {"model": model, "on_gpu": model["precision"] != "fp32"}
+
+
+def _facts(name: str) -> dict[str, Any]:
+    known = name in built_in()
+    return {
+        "ways": spec_of(_FIRST_MODEL).ways,
+        "is_built_in": known,
+        "on_leaderboard": spec_of(name).on_leaderboard if known else None,
+    }
 
 
 def result(fields: dict[str, Any]) -> dict[str, Any]:

@@ -40,7 +40,11 @@ def pair_runs(folder_a: RunFolder, folder_b: RunFolder) -> list[Run]:
     for names in shared or [(a.experiment.baseline, b.experiment.baseline)]:
         pairs = zip(a.replicates, b.replicates, strict=False)
         first, *further = (_paired(pair, names) for pair in pairs)
-        paired.append(dataclasses.replace(first, further=further))
+        # What one run has beyond those is set against the other's first replicate.
+        count = 1 + len(further)
+        rest = [*((x, b) for x in a.witnesses[count:]), *((a, x) for x in b.witnesses[count:])]
+        untimed = [_paired(pair, names) for pair in rest]
+        paired.append(dataclasses.replace(first, further=further, untimed=untimed))
     return paired
 
 
@@ -58,12 +62,13 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
         gates=second.experiment.gates,
     )
     experiment = with_shared_replicates(experiment, (run.experiment for run in runs))
+    experiment.datasets = [d for d in experiment.datasets if d.name not in first.out_of_memory]
     splits = {dataset.name: dataset.splits for dataset in experiment.datasets}
 
     checks = [
         dataclasses.replace(check, variant=arm)
         for arm, (run, variant) in arms.items()
-        for check in run.way_checks
+        for check in next(iter(run.way_checks), [])
         if check.variant == variant
     ]
 
@@ -75,7 +80,9 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
             paired.rows += [dataclasses.replace(row, variant=arm) for row in own.rows_of(variant)]
             paired.workers[arm] = dataclasses.replace(own.workers[variant], machine=own.machine)
             paired.graphs[arm] = own.graphs[variant]
-        paired.way_checks = checks
+        paired.way_checks, paired.out_of_memory = checks, None
+        if variants[0] != first.experiment.baseline:  # That was found of another variant.
+            paired.baseline_repeats = None
         return paired
 
     def predictions(name: str) -> Predictions | None:
@@ -87,12 +94,15 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
                 found[prediction_key(arm, split.name)] = stored[prediction_key(variant, split.name)]
         return found
 
+    def has_both(name: str) -> bool:
+        return all(name in r.results and v in r.results[name].workers for r, v in arms.values())
+
     return Run(
         experiment,
-        {name: result(name) for name in splits},
+        {name: result(name) for name in splits if has_both(name)},
         predictions,
         pool=first.pool if first.pool is not None else second.pool,
-        launches=first.launches + second.launches,
+        launches=[dataclasses.replace(x, command=None) for x in first.launches + second.launches],
         warnings=[
             "The two runs did not take turns, so the intervals leave out drift between them."
         ],

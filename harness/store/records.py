@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from harness.config import Gates, GraphMode, Inference
-from harness.dataset import Dataset
-from harness.store.schema import optional
+from harness.config import Gates, GraphMode, Protocol
+from harness.dataset import Dataset, Split
+from harness.store.schema import KeepsExtra, optional
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+
+Bytes = int | float
 
 Predictions = dict[str, np.ndarray]
 """By `prediction_key`."""
@@ -29,11 +31,16 @@ def prediction_sha256(predictions: np.ndarray) -> str:
 class PoolKind(enum.StrEnum):
     OFFICIAL = "official"
     REFERENCES = "references"
+    FILE = "file"
 
     @property
     def anchor(self) -> str:
         """The method that stands at an Elo of 1000."""
-        return "RF (default)" if self is PoolKind.OFFICIAL else "Random forest"
+        return "Random forest" if self is PoolKind.REFERENCES else "RF (default)"
+
+    @property
+    def protocol(self) -> Protocol:
+        return Protocol.OUTER if self is PoolKind.REFERENCES else Protocol.BAGGED
 
 
 class WeightsKind(enum.StrEnum):
@@ -64,18 +71,35 @@ class LayoutState(enum.StrEnum):
 
 
 @dataclass(kw_only=True)
+class ModelFacts:
+    """From its spec, so that a report needs no model at hand."""
+
+    ways: dict[str, str] = field(default_factory=dict)
+    has_graphs: bool = True
+    on_leaderboard: str | None = optional()
+    is_built_in: bool = True
+
+
+@dataclass(kw_only=True)
 class ModelRecord:
+    """A setting is None for a model that does not read it."""
+
     name: str
     title: str
     size: str | None
-    num_estimators: int
-    estimator_batch_size: int | None = None
+    num_estimators: int | None
+    estimator_batch_size: int | str | None = None
     engine: str
     custom_engine: bool = False
     """An engine that the model's spec does not name may ignore any of these settings."""
-    precision: str
-    attention: str = "auto"
-    inference: Inference
+    precision: str | None
+    attention: str | None = "auto"
+    inference: str | None
+    method: str | None = optional()
+    classifier: str | None = optional()
+    regressor: str | None = optional()
+    params: dict[str, Any] | None = optional()
+    facts: ModelFacts = field(default_factory=ModelFacts, compare=False)
 
 
 @dataclass
@@ -91,6 +115,17 @@ class SourceRecord:
     label: str
     commit: str | None
     code_sha256: str | None
+    package: str | None = optional()
+
+
+@dataclass
+class EnvironmentRecord:
+    """Of a variant that has requirements or an interpreter of its own."""
+
+    packages: dict[str, str]
+    """Those that it asked for, then Python and any other whose version is not the harness's."""
+    usual: dict[str, str]
+    """The harness's own versions of those."""
 
 
 @dataclass(kw_only=True)
@@ -100,6 +135,9 @@ class VariantRecord:
     fused: bool | None = optional()
     graphcache_sha256: str | None = optional()
     acceleration_sha256: str | None = optional()
+    outside_sha256: str | None = optional()
+    """Of a model's spec, engine or estimator that the harness does not ship."""
+    environment: EnvironmentRecord | None = optional()
     model: ModelRecord | None = optional()
     """Only where it differs from the baseline's, as with `weights`."""
     weights: WeightsRecord | None = optional()
@@ -109,7 +147,7 @@ class VariantRecord:
 
 @dataclass
 class Experiment:
-    """What was asked for. Once a result exists, only datasets, gates and replicates may change."""
+    """What was asked for. A resume may change its datasets, gates, replicates and pool."""
 
     suite: str
     data: str
@@ -124,6 +162,16 @@ class Experiment:
     on_gpu: bool = True
     replicates: int | str = 1
     replicates_budget_s: float = 0.0
+    protocol: Protocol = Protocol.OUTER
+    skipped: list[str] = field(default_factory=list)
+    """Tables of a kind that the model does not predict."""
+    pool_file: str | None = optional()
+    """The name of a file of results that takes the place of the suite's pool."""
+    subset: list[str] | None = optional()
+
+    @property
+    def scored_in(self) -> PoolKind:
+        return PoolKind.FILE if self.pool_file else self.pool
 
     @property
     def baseline(self) -> str:
@@ -149,7 +197,7 @@ class Experiment:
 
 
 @dataclass(kw_only=True)
-class SplitRecord:
+class SplitRecord(KeepsExtra):
     """One line of splits.csv."""
 
     variant: str
@@ -165,13 +213,18 @@ class SplitRecord:
     n_train: int | None = optional()
     time_runner_s: float | None = optional()
     estimator_batch_size: int | str | None = optional()
-    graph_event: GraphEvent | str | None = optional()
-    graph_bytes: float | None = optional()
-    peak_memory_bytes: float | None = optional()
-    idle_memory_bytes: float | None = optional()
+    graph_event: str | None = optional()
+    graph_bytes: Bytes | None = optional()
+    peak_memory_bytes: Bytes | None = optional()
+    idle_memory_bytes: Bytes | None = optional()
+    metric_error_val: float | None = optional()
     extra: dict[str, Any] = field(default_factory=dict)
     turn: int | None = optional()
     replicate: int | None = optional()
+
+    @property
+    def split(self) -> str:
+        return Split(self.repeat, self.fold, 0, 0).name
 
 
 @dataclass(kw_only=True)
@@ -180,7 +233,7 @@ class LayoutRecord:
 
     part: str
     layout: str
-    state: LayoutState | str
+    state: str
     reason: str
     calls: int
     replays: int = 0
@@ -188,7 +241,7 @@ class LayoutRecord:
     eager_ms: float | None = None
     replay_ms: float | None = None
     capture_ms: float = 0.0
-    pool_bytes: float = 0
+    pool_bytes: Bytes = 0
     compute_bound: bool = False
 
 
@@ -203,8 +256,8 @@ class FusionRecord:
 
 @dataclass
 class GraphsRecord:
-    layouts: list[LayoutRecord]
-    held_bytes: float
+    layouts: list[LayoutRecord] = field(default_factory=list)
+    held_bytes: Bytes = 0
     fusion: list[FusionRecord] | None = optional()
 
 
@@ -217,11 +270,13 @@ class Machine:
 
 
 @dataclass(kw_only=True)
-class WorkerRecord:
+class WorkerRecord(KeepsExtra):
     device: str
     torch: str | None = optional()
     weights_sha256: dict[str, str] = field(default_factory=dict)
-    device_bytes: float | None = optional()
+    device_bytes: Bytes | None = optional()
+    packages: dict[str, str] | None = optional()
+    """What the model imported, with the versions."""
     machine: Machine | None = optional()
     """Only where the workers of a result ran on several, as in `harness diff`."""
     extra: dict[str, Any] = field(default_factory=dict)
@@ -232,7 +287,7 @@ class WayCheck:
     """One untimed prediction on a small made-up table."""
 
     variant: str
-    inference: Inference
+    inference: str
     table: str
     predictions: list[float] | None = optional()
     error: str | None = optional()
@@ -254,12 +309,17 @@ class DatasetResult:
     """Spent starting workers for it."""
     way_checks: list[WayCheck] | None = optional()
     """Made once in a run, after the timing of its shortest dataset."""
+    baseline_repeats: bool | None = optional()
+    """Whether a fresh process gave the baseline's bits again. Tried where a candidate's differ."""
+    out_of_memory: list[str] | None = optional()
+    """The variants that have no rows for that reason, in a suite that looks for the limit."""
 
     def rows_of(self, variant: str) -> list[SplitRecord]:
         return [row for row in self.rows if row.variant == variant]
 
     def is_whole(self, dataset: Dataset, variants: list[str]) -> bool:
         """Whether it has each variant's plausible times on each split of this very data."""
+        variants = [name for name in variants if name not in (self.out_of_memory or ())]
         places = [(dataset.name, split.repeat, split.fold) for split in dataset.splits]
         return (
             (self.name, self.fingerprint) == (dataset.name, dataset.fingerprint)
@@ -274,7 +334,7 @@ class DatasetResult:
 
 
 @dataclass(kw_only=True)
-class ReferenceRecord:
+class ReferenceRecord(KeepsExtra):
     dataset: str
     repeat: int
     fold: int
@@ -297,6 +357,7 @@ class Launch:
     harness_commit: str | None
     harness_sha256: str
     versions: dict[str, str | None]
+    command: list[str] | None = optional()
 
 
 @dataclass

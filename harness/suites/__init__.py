@@ -1,23 +1,29 @@
 """From a suite's config to checked datasets, staged where the workers read them."""
 
+import dataclasses
 import difflib
 import importlib
 
 from tqdm import tqdm
 
 from harness.config import Config
-from harness.dataset import Dataset
+from harness.dataset import SCALING, Dataset
 from harness.errors import InputError
+from harness.suites import subsets
 from harness.suites.listing import Listing
 from harness.suites.staging import stage
 
-_MODULES = {"tabarena": "official", "files": "manifest", "demo": "demo", "shapes": "shapes"}
+_MODULES = {
+    "tabarena": "official",
+    "files": "manifest",
+    "demo": "demo",
+    "shapes": "shapes",
+    SCALING: "scaling",
+}
 
 
 def select(config: Config) -> list[Listing]:
     """The chosen datasets, without reading or downloading any."""
-    if config.suite.name not in _MODULES:
-        raise InputError(f"suite.name={config.suite.name}: choose from {', '.join(_MODULES)}.")
     module = importlib.import_module(f"{__name__}.{_MODULES[config.suite.name]}")
     listings = {listing.name: listing for listing in module.listings(config)}
     for name in config.datasets or ():
@@ -26,9 +32,30 @@ def select(config: Config) -> list[Listing]:
             raise InputError(
                 f"suite={config.suite.name} has no dataset {name!r}. It has: {', '.join(close)}."
             )
-    return [listings[name] for name in config.datasets or listings]
+    wanted = subsets.named(config.subset)
+    if config.suite.name == SCALING and set(wanted) - {subsets.LITE}:
+        raise InputError("suite=scaling has one table. Give suite.rows= in place of subset=.")
+    chosen = (listings[name] for name in config.datasets or listings)
+    kept = [
+        x for x in chosen if not x.entry or subsets.admit(wanted, subsets.shape_of_entry(x.entry))
+    ]
+    if not kept:
+        raise subsets.nothing_left(wanted)
+    return kept
 
 
 def prepare(config: Config, listings: list[Listing]) -> list[Dataset]:
-    progress = tqdm(listings, "Checking tables", leave=False, delay=2, disable=None)
-    return [stage(listing, config) for listing in progress]
+    """Without those that turn out to lie outside the subset."""
+    wanted, kept = subsets.named(config.subset), []
+    config = dataclasses.replace(config, max_splits=max_splits(config))
+    for listing in tqdm(listings, "Checking tables", leave=False, delay=2, disable=None):
+        dataset = stage(listing, config)
+        if listing.entry or subsets.admit(wanted, subsets.shape_of(dataset)):
+            kept.append(dataset)
+    if listings and not kept:
+        raise subsets.nothing_left(wanted)
+    return kept
+
+
+def max_splits(config: Config) -> int | None:
+    return 1 if subsets.LITE in subsets.named(config.subset) else config.max_splits

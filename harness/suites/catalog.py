@@ -1,5 +1,6 @@
 """What the tabarena package says of its 51 tables."""
 
+import functools
 import importlib.metadata
 from dataclasses import dataclass
 
@@ -28,6 +29,7 @@ class CatalogEntry:
         return FOLDS * self.repeats
 
 
+@functools.cache
 def catalog() -> list[CatalogEntry]:
     path = importlib.metadata.distribution("tabarena").locate_file(_METADATA)
     entries = []

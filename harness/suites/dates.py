@@ -4,7 +4,7 @@ import warnings
 
 import pandas as pd
 
-from harness.suites.delimited import refusal
+from harness.suites.delimited import MOSTLY, NotPlain, refusal
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -22,17 +22,20 @@ _MOMENT = rf"^(?:{_WEEKDAY})?(?P<date>{'|'.join(_DATES)})(?:[ t,]+(?P<time>{_TIM
 _UNAMBIGUOUS = ("%Y %m %d", "%d %b %Y", "%d %b %y", "%b %d %Y")
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 _HELD_YEARS = (pd.Timestamp.min.year + 1, pd.Timestamp.max.year - 1)
-_MOSTLY = 0.8
+_COMPACT = r"^(\d{4})(\d\d)(\d\d)[tT](\d\d)(\d\d)"
 
 
 def as_dates(written: pd.Series, order: str | None) -> pd.Series | None:
-    distinct = written.drop_duplicates()
-    dated = distinct.str.lower().str.match(_MOMENT)
-    if dated.mean() < _MOSTLY:
+    spelt = written.str.lower()
+    if spelt.str.match(_COMPACT).any():  # ISO 8601 without its marks, as in 20220118T093000.
+        spelt = spelt.str.replace(_COMPACT, r"\1-\2-\3t\4:\5", regex=True)
+        spelt = spelt.str.replace(r"(:\d\d)(\d\d)", r"\1:\2", regex=True)
+    dated = spelt.str.match(_MOMENT)
+    if dated.mean() < MOSTLY:
         return None
     if not dated.all():
-        raise refusal(distinct, ~dated, "unlike the dates around it. Correct or empty the cell.")
-    parts = written.str.lower().str.extract(_MOMENT)
+        raise NotPlain(written, ~dated, "dates")
+    parts = spelt.str.extract(_MOMENT)
     days = _days(written, parts["date"], order)
     if days is None:
         return None
@@ -43,7 +46,7 @@ def as_dates(written: pd.Series, order: str | None) -> pd.Series | None:
         since = pd.to_datetime(clock, format="mixed", errors="coerce", utc=True).tz_localize(None)
     moments = days + (since - pd.Timestamp(0))[codes].to_numpy()
     if moments.hasnans:
-        raise refusal(written, moments.isna(), "which is no time of day. Correct it.")
+        raise NotPlain(written, moments.isna(), "dates")
     return moments
 
 
@@ -62,8 +65,7 @@ def _days(written: pd.Series, dates: pd.Series, order: str | None) -> pd.Series 
     whole = [days.to_numpy()[codes] for days in readings if not days.hasnans]
     if not whole:
         best = max(readings, key=pd.Series.count).isna().to_numpy()[codes]
-        why = "which is no date, or has its day and month in another order than the rest."
-        raise refusal(written, pd.Series(best, written.index), f"{why} Correct it.")
+        raise NotPlain(written, pd.Series(best), "dates")
     for other in whole[1:]:
         if (differs := pd.Series(other != whole[0], written.index)).any():
             why = "which reads in more than one way. Set suite.date_order=dmy, mdy or ymd."

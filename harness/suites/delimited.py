@@ -19,10 +19,14 @@ import pandas as pd
 import pyarrow as pa
 from pandas.io.common import get_handle
 
+from harness import disk
 from harness.errors import InputError, tell
 from harness.suites.limits import MAX_FILE_BYTES, check_size
 
+MOSTLY = 0.5
+"""A column of text is worth a warning if this share of its cells are numbers or dates."""
 _DELIMITERS = "\t;|,"
+_OTHER_FORMATS = {".arff", ".html", ".json", ".jsonl", ".libsvm", ".ndjson", ".svm", ".xml"}
 _SAMPLE_ROWS = 200
 _CHUNK_CELLS = 2**20
 # One for each script: in a table of numbers, a few bytes cannot tell its code pages apart.
@@ -41,6 +45,10 @@ def check_file(path: Path) -> None:
     if not path.is_file():
         raise InputError("there is no such file. Check the path.")
     _check_bytes(path.stat().st_size)
+    if disk.is_lfs_pointer(path):
+        raise InputError("it is a Git LFS pointer, and not the table. Run `git lfs pull`.")
+    if other := _OTHER_FORMATS.intersection(suffix.lower() for suffix in path.suffixes):
+        raise InputError(f"{other.pop()} files are not read. Save it as CSV, TSV or Parquet.")
 
 
 def read_cells(
@@ -50,6 +58,8 @@ def read_cells(
     try:
         with _open_text(path, encoding) as text:
             head = list(itertools.islice(text, 10 * _SAMPLE_ROWS))
+            if any(line.lower().startswith("@attribute") for line in head):
+                raise InputError("it is an ARFF file. Save it as CSV, TSV or Parquet.")
             delimiter = max(_DELIMITERS, key=lambda each: _fit(head, each, key))
             rows = _rows(itertools.chain(head, text), delimiter)
             sample = list(itertools.islice(rows, _SAMPLE_ROWS))
@@ -74,6 +84,19 @@ def check_names(names: list[str]) -> None:
 
 def loosely(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", _trim(name)).casefold())
+
+
+class NotPlain(Exception):
+    """A column looks like numbers or dates but for some cells, and so stays text."""
+
+    def __init__(self, column: pd.Series, odd: pd.Series, kind: str) -> None:
+        values = column[odd.to_numpy(bool)].drop_duplicates()
+        shown = ", ".join(f"{value!r:.40} (line {line})" for line, value in values.iloc[:3].items())
+        more = f" and {len(values) - 3} more" * (len(values) > 3)
+        super().__init__(
+            f"column {column.name!r} is read as text, not as {kind}, because of {shown}{more}. "
+            "If that is wrong, correct or empty those cells."
+        )
 
 
 def refusal(column: pd.Series, wrong: pd.Series, why: str) -> InputError:

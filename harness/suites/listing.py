@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+
+if TYPE_CHECKING:
+    from harness.suites.catalog import CatalogEntry
 
 Folds = dict[tuple[int, int], tuple[np.ndarray, np.ndarray]]
 """Training and test rows by repeat and fold."""
@@ -35,5 +39,7 @@ class Listing:
     """Read before anything is downloaded or built, and in a dry run, since it may hold mistakes."""
     published: bool = False
     """TabArena's official results cover it."""
+    entry: "CatalogEntry | None" = None
+    """For one of TabArena's tables, or its twin."""
     columns: list[str] = field(default_factory=list)
     """How each column of a user's file was read, once it is staged."""

@@ -5,14 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from harness.suites.delimited import refusal
+from harness.suites.delimited import MOSTLY, NotPlain, refusal
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 """The decimal mark, and the one between thousands."""
 _PLAIN = r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?"
 _CURRENCIES = "$€£¥"
 _SPACED = "[ '\u2019\u00a0\u202f]"
-_MOSTLY = 0.8
 _FEW = 5
 
 
@@ -89,11 +88,8 @@ def as_numbers(
     return numbers
 
 
-def refuse_spoilt(written: pd.Series) -> None:
-    """One typing error must not turn a column of amounts into a column of labels."""
-    distinct = written.drop_duplicates()
-    fitting = list(_fits(_bare(distinct)).values())
-    numbers, usual = int((fitting[0] | fitting[1]).sum()), max(fitting, key=pd.Series.sum)
-    if numbers > max(_MOSTLY * len(distinct), _FEW) and not usual.all():
-        why = "unlike the numbers around it. Correct or empty the cell, or use Parquet for labels."
-        raise refusal(distinct, ~usual, why)
+def check_not_numbers(written: pd.Series) -> None:
+    """One typing error turns a column of amounts into text, and the user must hear of it."""
+    usual = max(_fits(_bare(written)).values(), key=pd.Series.sum)
+    if MOSTLY <= usual.mean() < 1:
+        raise NotPlain(written, ~usual, "numbers")

@@ -16,7 +16,11 @@ def listings(config: Config) -> list[Listing]:
         load = functools.partial(_load, config, task, entry.repeats if entry else None)
         name, splits = (entry.name, entry.splits) if entry else (f"openml-{task}", None)
         stamp = functools.partial(OpenMLCache(config.suite.server).sha256, task)
-        found.append(Listing(name, load, splits, task, stamp, published=config.suite.tasks is None))
+        found.append(
+            Listing(
+                name, load, splits, task, stamp, published=config.suite.tasks is None, entry=entry
+            )
+        )
     return found
 
 

@@ -22,7 +22,9 @@ _WIDE_FEATURES = 35
 
 def listings(config: Config) -> list[Listing]:
     return [
-        Listing(entry.name, functools.partial(twin, entry, config.suite.seed), entry.splits)
+        Listing(
+            entry.name, functools.partial(twin, entry, config.suite.seed), entry.splits, entry=entry
+        )
         for entry in catalog()
     ]
 

@@ -15,6 +15,7 @@ from harness.config import Config
 from harness.dataset import ROWS_FILE, TABLE_FILE, TARGET, Dataset, Split
 from harness.errors import InputError
 from harness.store.schema import from_json, to_json
+from harness.suites.catalog import catalog
 from harness.suites.columns import as_feature, as_target, check_features, described
 from harness.suites.folds import check_folds, make_folds
 from harness.suites.limits import MIN_ROWS, check_size
@@ -62,8 +63,11 @@ def _stage_afresh(listing: Listing, config: Config) -> Dataset:
     listing.columns = described(table, frame) if listing.user_file else []
     splits = tuple(Split(*key, len(train), len(test)) for key, (train, test) in folds.items())
     fingerprint = _fingerprint(frame, folds)
+    known = listing.name, problem_type, len(frame)
+    task = next((e.task_id for e in catalog() if (e.name, e.problem_type, e.rows) == known), None)
+    classes = len(target.cat.categories) if classification else 0
     dataset = Dataset(
-        listing.name, problem_type, len(frame), frame.shape[1] - 1, splits, fingerprint
+        *known, frame.shape[1] - 1, splits, fingerprint, classes, listing.openml_task or task
     )
     if not _is_staged(dataset, config):
         _store(dataset, frame, folds, config)

@@ -1,6 +1,6 @@
 """Reads a user's Parquet, CSV or TSV file into typed columns."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -19,14 +19,18 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
 
 
-def read_table(path: Path, suite: Suite, target: str | None = None) -> pd.DataFrame:
-    """Without a target, this is a file of splits."""
+def read_table(
+    path: Path, suite: Suite, target: str | None = None, as_text: Collection[str] = ()
+) -> pd.DataFrame:
+    """Without a target, this is a file of splits. Columns named in `as_text` stay as written."""
     try:
         check_file(path)
         if is_parquet(path):
             return _read_parquet(path, limited=target is not None)
         cells, delimiter = read_cells(path, suite.encoding, target or "rowid", target is not None)
-        return typed_columns(cells, delimiter, suite, target and find_column(cells, target))
+        texts = {n: cells.pop(n).astype(object) for n in list(cells) if loosely(n) in as_text}
+        typed = typed_columns(cells, delimiter, suite, target and find_column(cells, target), path)
+        return typed.assign(**{name: text.mask(text == "") for name, text in texts.items()})
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

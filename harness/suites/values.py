@@ -3,15 +3,16 @@
 import functools
 import re
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from harness.config import Suite
-from harness.errors import InputError
+from harness.errors import InputError, tell
 from harness.suites import numerals
 from harness.suites.dates import as_dates
-from harness.suites.delimited import refusal
+from harness.suites.delimited import NotPlain, refusal
 
 _MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat"]
 # Among labels these may be labels; among numbers or dates they can only be gaps.
@@ -21,7 +22,7 @@ _SAMPLE_CELLS = 1000
 
 
 def typed_columns(
-    cells: dict[str, pd.Series], delimiter: str, suite: Suite, target: str | None
+    cells: dict[str, pd.Series], delimiter: str, suite: Suite, target: str | None, path: Path
 ) -> pd.DataFrame:
     """Empties `cells` as it goes, so that text and numbers are never both held whole."""
     first, last = ({name: column.iloc[i] for name, column in cells.items()} for i in (0, -1))
@@ -39,7 +40,7 @@ def typed_columns(
         filled = _filled(column)
         values = numerals.as_numbers(filled, delimiter, suite.decimal, shown)
         if values is None:
-            columns[name] = _as_other(column, filled, suite, name == target)
+            columns[name] = _as_other(column, filled, suite, name == target, path)
             continue
         # A spreadsheet saves 3.0 as 3, so the type follows the values and not their spelling.
         values = values.reindex(lines)
@@ -56,13 +57,18 @@ def _filled(column: pd.Series) -> pd.Series:
     return column[~empty] if empty.any() else column
 
 
-def _as_other(column: pd.Series, filled: pd.Series, suite: Suite, is_target: bool) -> pd.Series:
+def _as_other(
+    column: pd.Series, filled: pd.Series, suite: Suite, is_target: bool, path: Path
+) -> pd.Series:
     if (lowered := filled.str.lower()).isin(["true", "false"]).all():
         truth = (lowered == "true").astype(float).reindex(column.index)
         return truth if truth.hasnans else truth.astype(bool)
-    if (dates := as_dates(filled, suite.date_order)) is not None:
-        return dates.reindex(column.index)
-    numerals.refuse_spoilt(filled)
+    try:
+        if (dates := as_dates(filled, suite.date_order)) is not None:
+            return dates.reindex(column.index)
+        numerals.check_not_numbers(filled)
+    except NotPlain as reason:
+        tell(f"Warning: {path}: {reason}")
     missing = column.str.lower().isin(_MISSING)
     if is_target and (spelt := missing & (column != "")).any():
         why = "which may be a class or an empty target. Rename the class, or remove the row."

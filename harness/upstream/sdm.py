@@ -10,7 +10,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,15 +18,13 @@ import sdm
 import sdm.models
 import torch
 
+from harness.engine import Weights
 from harness.errors import InputError
-
-if TYPE_CHECKING:
-    from harness.assets.weights import Weights
 
 _SEEDED_STD = 0.02
 
 
-def build(name: str, task: str, weights: "Weights", device: torch.device, **options: Any) -> Any:
+def build(name: str, task: str, weights: Weights, device: torch.device, **options: Any) -> Any:
     model_class = getattr(sdm.models, name)
     if weights.kind == "seeded":
         torch.manual_seed(weights.seed or 0)
@@ -122,9 +120,12 @@ def kumo_batch_size(
         if "auto" in f"{parameter.annotation} {parameter.default}":
             return "auto"
         raise InputError("it cannot size its batches. Set model.estimator_batch_size=8.") from None
-    return estimate_fit_batch_size(
-        model, context, target, memory_budget=memory, num_estimators=estimators
-    )
+    options: dict[str, Any] = {"memory_budget": memory, "num_estimators": estimators}
+    if "dtype" in inspect.signature(estimate_fit_batch_size).parameters:
+        kind = context.device.type
+        autocast = torch.is_autocast_enabled(kind)
+        options["dtype"] = torch.get_autocast_dtype(kind) if autocast else torch.float32
+    return estimate_fit_batch_size(model, context, target, **options)
 
 
 def to_host(out: Any, num_classes: int | None) -> np.ndarray:

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from harness.compose import compose
 from harness.config import Config, Variant
+from harness.config.compose import compose
 from harness.plan import arms
 from tests.conftest import ROOT
 

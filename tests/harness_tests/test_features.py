@@ -8,11 +8,11 @@ import pytest
 from autogluon.features import AutoMLPipelineFeatureGenerator
 
 from harness import suites
-from harness.compose import compose
-from harness.engines.protocol import Setup
+from harness.config.compose import compose
+from harness.engine import Setup
 from harness.models.reference import ReferenceEngine
 from harness.suites.listing import Listing, Table
-from harness.upstream.outer_protocol import Task
+from harness.upstream.runner import Task
 
 ROWS = 90
 RANDOM = np.random.default_rng(0)

@@ -22,9 +22,10 @@ from harness import accelerate
 from harness.acceleration.fusion import Fusion, levels, replacement
 from harness.acceleration.handle import FUSED
 from harness.assets.weights import Weights
-from harness.config import Inference, Model
+from harness.config import Model
 from harness.dataset import TARGET
-from harness.models.sdm import samples
+from harness.models import samples
+from harness.models.sdm import Inference
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
 from harness.upstream.sdm import build

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness.compose import compose
+from harness.config.compose import compose
 from harness.processes import import_quickly
 from harness.running import cores
 from harness.running.devices import choose_devices

@@ -14,8 +14,8 @@ from harness import disk, suites
 from harness.assets.downloads import DownloadError, download
 from harness.assets.official_pool import pool_file
 from harness.assets.openml_cache import OpenMLCache
-from harness.compose import compose
 from harness.config import Config, Limits
+from harness.config.compose import compose
 from harness.errors import InputError
 
 from .conftest import FAKE

@@ -4,12 +4,17 @@ import pytest
 
 from harness import disk
 from harness.assets.git import git
-from harness.assets.sources import find_source, without_credentials
-from harness.compose import compose
+from harness.assets.sources import Sources
 from harness.config import Variant
+from harness.config.compose import compose
 from harness.errors import InputError
+from harness.models.sdm import PACKAGE
 
 from .repositories import Repository
+
+
+def find_source(variant, cache):
+    return Sources(PACKAGE, cache).find(variant)
 
 
 @pytest.fixture

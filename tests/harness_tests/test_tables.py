@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from harness import suites
-from harness.compose import compose
+from harness.config.compose import compose
 from harness.errors import InputError
 from harness.suites import delimited, limits
 

@@ -6,13 +6,13 @@ import sys
 import pytest
 import yaml
 
-from harness.compose import compose
-from harness.models.settings import model_of
+from harness.config.compose import compose
+from harness.config.models import model_of
 
 from .conftest import FAKE
 
 TOY = """
-from harness.models.base import ModelSpec
+from harness.spec import ModelSpec
 SPEC = ModelSpec(title="Toy", engine="tests.harness_tests.fake_engine.FakeEngine")
 """
 

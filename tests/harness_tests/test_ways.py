@@ -9,17 +9,17 @@ import pytest
 import torch
 
 from harness.assets.weights import Weights
-from harness.config import Inference, Model
+from harness.config import Model
 from harness.dataset import TARGET
+from harness.engine import Setup
 from harness.engines.kumo import KumoEngine
-from harness.engines.protocol import Setup
 from harness.errors import InputError
-from harness.models.sdm import adapter, samples
+from harness.models.sdm import Inference, adapter, samples
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
 from harness.models.tabiclv2.engine import TabICLv2Engine
 from harness.upstream import sdm
-from harness.upstream.outer_protocol import Experiment, Task
+from harness.upstream.runner import Experiment, Task
 
 pytestmark = pytest.mark.usefixtures("thin_networks")
 ENGINES = {"kumo": KumoEngine, "tabiclv2": TabICLv2Engine}

@@ -1,8 +1,9 @@
 """NVIDIA's KumoTabular."""
 
-from harness.models.base import Checkpoints, ModelSpec
+from harness.models import sdm
+from harness.spec import Checkpoints
 
-SPEC = ModelSpec(
+SPEC = sdm.spec(
     title="KumoTabular",
     engine="harness.models.kumo.engine.KumoEngine",
     engine_aliases=("harness.engines.kumo.KumoEngine",),
@@ -12,5 +13,7 @@ SPEC = ModelSpec(
         "v1.0.1",
         {"classification": "{size}/classifier.pt", "regression": "{size}/regressor.pt"},
     ),
-    needs_sdm=True,
+    on_leaderboard=(
+        "The leaderboard's KumoTabular entries are bagged, and predict from the key/value cache."
+    ),
 )

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from harness.assets.weights import Weights
 from harness.config import Model
+from harness.engine import Weights
 from harness.models.kumo import SPEC
 from harness.models.sdm.engine import SdmEngine
 from harness.upstream import sdm
@@ -14,7 +14,8 @@ from harness.upstream import sdm
 class KumoEngine(SdmEngine):
     @staticmethod
     def build(task: str, settings: Model, weights: Weights, device: torch.device) -> Any:
-        return sdm.build("KumoTabular", task, weights, device, size=settings.size or SPEC.sizes[0])
+        size = settings.size or SPEC.sizes[0]
+        return sdm.build("KumoTabular", task, weights, device, size=size, **settings.params)
 
     @staticmethod
     def batch_size(

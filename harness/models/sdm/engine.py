@@ -11,24 +11,24 @@ import torch
 
 from harness.acceleration.upstream import recipe
 from harness.acceleration.upstream.model import MISFITS, networks
-from harness.assets.weights import Weights
-from harness.config import GraphMode, Inference, Model
+from harness.config import GraphMode, Model, Protocol
 from harness.dataset import TARGET, Dataset
-from harness.engines.protocol import Setup
+from harness.engine import Setup, Weights
 from harness.errors import InputError, first_line
-from harness.models.sdm import samples
+from harness.models import samples
+from harness.models.sdm import Inference
 from harness.models.sdm.adapter import Adapter
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
-from harness.models.settings import precision_of
 from harness.processes import logged
 from harness.profiling.labels import Labels
 from harness.store.schema import to_json
-from harness.upstream import outer_protocol, sdm
-from harness.upstream.outer_protocol import Experiment, Task
+from harness.upstream import runner, sdm
+from harness.upstream.runner import Experiment, Task
 
 # Rows and calls. Repeats reach a capture and a replay; larger tables load other kernels.
 _WARM_UP = {"cuda": ((211, 5), (3001, 1), (13001, 1)), "cpu": ((31, 1),)}
+_WARM_UP_OF_A_BAG = ((61, 1),)
 _CHECK_ROWS, _CHECK_QUERIES = 31, 7
 _CALLS_TO_A_REPLAY = 4
 
@@ -65,12 +65,14 @@ class SdmEngine:
                 self._predictor.prepare_kernels()
             with logged("Checking the way to predict"):
                 self._check_way()
-            options = {"predictor": self._predictor}
-            self._experiment = Experiment(
-                Adapter, options, torch.get_num_threads(), int(self._on_gpu)
-            )
+            self._protocol: str = Protocol.OUTER
+            self._experiment = self._new_experiment()
             with logged("Warming up"):
-                self._warm_up()
+                self._warm_up(_WARM_UP[self._device.type])
+                if setup.protocol != self._protocol:
+                    self._protocol = setup.protocol
+                    self._experiment = self._new_experiment()
+                    self._warm_up(_WARM_UP_OF_A_BAG)
         # Otherwise a full collection of the imports' objects lands in some timed split.
         gc.collect()
         gc.freeze()
@@ -81,6 +83,7 @@ class SdmEngine:
             "torch": str(torch.__version__),
             "weights_sha256": {t: sdm.weights_sha256(model) for t, model in self._models.items()},
             "checks_ways": True,
+            "protocol": self._protocol,
         }
         if self._on_gpu:
             card = torch.cuda.get_device_properties(self._device)
@@ -99,6 +102,7 @@ class SdmEngine:
         started = time.perf_counter()
         measured, predictions = self._experiment.run(self._task, position)
         self._graphs.check_fit()
+        self._predictor.forget_fit()
         measured["time_runner_s"] = time.perf_counter() - started
         measured["estimator_batch_size"] = self._predictor.batch_size
         measured["graph_event"] = self._graphs.latest_event()
@@ -126,8 +130,8 @@ class SdmEngine:
 
     def labels(self) -> Labels:
         modules = [each for m in self._models.values() for each in networks(m).values()]
-        stages = [*outer_protocol.STAGES, *sdm.stages(), *recipe.STAGES]
-        return Labels(outer_protocol.PHASES, stages, modules)
+        stages = [*runner.STAGES, *sdm.stages(), *recipe.STAGES]
+        return Labels(runner.PHASES, stages, modules)
 
     def check_ways(self) -> list[dict[str, Any]]:
         checks = []
@@ -169,10 +173,17 @@ class SdmEngine:
                 )
         self.close()
 
-    def _warm_up(self) -> None:
+    def _new_experiment(self) -> Experiment:
+        options: dict[str, Any] = {"predictor": self._predictor}
+        if self._protocol == Protocol.BAGGED:
+            options["ag_args_ensemble"] = {"refit_folds": True}  # As on the leaderboard.
+        resources = torch.get_num_threads(), int(self._on_gpu)
+        return Experiment(Adapter, options, *resources, self._protocol)
+
+    def _warm_up(self, sizes: tuple[tuple[int, int], ...]) -> None:
         """The same calls for every variant."""
         for task in self._models:
-            for rows, calls in _WARM_UP[self._device.type]:
+            for rows, calls in sizes:
                 split = np.arange(rows // 3, rows), np.arange(rows // 3)
                 table = samples.sample_table(rows, None if task == "regression" else 2)
                 self._task = Task(table, task, [split])
@@ -194,7 +205,7 @@ def _check_attention(settings: Model, on_gpu: bool) -> None:
     """torch would quietly take another kernel, and the report would name the wrong one."""
     if settings.attention == "cudnn" and not on_gpu:
         raise InputError("model.attention=cudnn needs a GPU. Give model.attention=auto.")
-    if settings.attention != "auto" and on_gpu and precision_of(settings, on_gpu) == "fp32":
+    if settings.attention != "auto" and on_gpu and settings.precision_on(on_gpu) == "fp32":
         raise InputError(
             f"model.attention={settings.attention} needs model.precision=fp16 or bf16."
         )

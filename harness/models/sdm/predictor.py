@@ -1,9 +1,10 @@
 """Fits and predicts data frames with a variant's models and settings."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,18 +12,25 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.config import Model
+from harness.models.sdm import NVIDIA_BATCHES
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.ways import WAYS
-from harness.models.settings import precision_of
 from harness.upstream import sdm
 
 _SEED = 0  # TabArena's, on every split.
 _CPU_MEMORY_BYTES = 8 * 2**30
+# Above either, NVIDIA's benchmark adapter runs one estimator at a time.
+_NVIDIA_ROWS, _NVIDIA_CELLS = 3_000, 50_000
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _KERNELS = {"flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
 _FOR_OTHER_SHAPES = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Predict = Callable[[pd.DataFrame], np.ndarray]
+_TRAVELLING: "weakref.WeakValueDictionary[int, Predictor]" = weakref.WeakValueDictionary()
+
+
+def _arrived(key: int) -> "Predictor":
+    return _TRAVELLING[key]
 
 
 @dataclass
@@ -36,8 +44,16 @@ class Predictor:
     batch_size: int | str = 0
     """Of the latest fit."""
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # It travels as a hyperparameter, and the runner copies those for every split.
+    fits: int = 0
+    latest: Predict | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels as a hyperparameter, which the runner copies and a bag saves and loads."""
+        _TRAVELLING[id(self)] = self
+        return _arrived, (id(self),)
+
+    def forget_fit(self) -> None:
+        self.latest = None
 
     def fit(
         self, features: pd.DataFrame, target: pd.Series, classes: int | None, way: str
@@ -48,10 +64,8 @@ class Predictor:
         context = sdm.to_table(features, stypes, self.device)
         labels = sdm.target_table(target, task, self.device)
         estimators = self.settings.num_estimators
-        self.batch_size = self.settings.estimator_batch_size or self.size_batches(
-            self.graphs.models[task], context, labels, estimators, self._total_memory()
-        )
         with self._as_set():
+            self.batch_size = self._batch_size(self.graphs.models[task], context, labels)
             predict_table = WAYS[way](
                 self.graphs,
                 task,
@@ -78,6 +92,13 @@ class Predictor:
         with self._as_set():
             self.graphs.prepare_kernels()
 
+    def _batch_size(self, model: Any, context: Any, labels: Any) -> int | str:
+        chosen, estimators = self.settings.estimator_batch_size, self.settings.num_estimators
+        if chosen == NVIDIA_BATCHES:
+            rows, columns = context.shape
+            return 1 if rows > _NVIDIA_ROWS or rows * columns > _NVIDIA_CELLS else estimators
+        return chosen or self.size_batches(model, context, labels, estimators, self._total_memory())
+
     def _total_memory(self) -> int:
         """The batch size changes the bits, and free memory differs between variants."""
         if self.device.type != "cuda":
@@ -86,7 +107,7 @@ class Predictor:
 
     @contextlib.contextmanager
     def _as_set(self) -> Iterator[None]:
-        half = _HALVES.get(precision_of(self.settings, self.device.type == "cuda"))
+        half = _HALVES.get(self.settings.precision_on(self.device.type == "cuda"))
         kernel = _KERNELS.get(self.settings.attention)
         with (
             torch.inference_mode(),

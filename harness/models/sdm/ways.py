@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.acceleration.upstream import model as sdm
-from harness.config import Inference
+from harness.models.sdm import Inference
 from harness.models.sdm.graphs import Graphs
 
 Predict = Callable[[Any], Any]

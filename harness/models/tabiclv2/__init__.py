@@ -1,8 +1,9 @@
 """TabICLv2, as structured-data-models implements it."""
 
-from harness.models.base import Checkpoints, ModelSpec
+from harness.models import sdm
+from harness.spec import Checkpoints
 
-SPEC = ModelSpec(
+SPEC = sdm.spec(
     title="TabICLv2",
     engine="harness.models.tabiclv2.engine.TabICLv2Engine",
     checkpoints=Checkpoints(
@@ -13,5 +14,4 @@ SPEC = ModelSpec(
             "regression": "tabicl-regressor-v2-20260212.ckpt",
         },
     ),
-    needs_sdm=True,
 )

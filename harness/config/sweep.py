@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from harness.compose import check
-from harness.config import MAX_VARIANTS, Config
+from harness.config import keys
+from harness.config.compose import check
+from harness.config.models import arms
+from harness.config.schema import MAX_VARIANTS, Config
 from harness.errors import InputError
-from harness.plan import arms
 
 _MAX_RUNS = 256
 _NAME_LENGTH = 40
@@ -20,6 +21,12 @@ _NAME_LENGTH = 40
 def expand(overrides: Sequence[str], compose: Callable[[list[str]], Config]) -> list[Config]:
     """One config for each run."""
     choices = [_choices(override) for override in overrides]
+    given = [keys.bare(override) for override in overrides]
+    for key, values in zip(given, choices, strict=True):
+        if len(values) > 1 and given.count(key) > 1:
+            raise InputError(
+                f"{key} is swept and given again. List all its values once: {key}=A,B."
+            )
     over_models = [c for c in choices if len(c) > 1 and re.match(r"\+*model[.=]", c[0])]
     points = _product(over_models, MAX_VARIANTS, "variants")
     runs = _product([c for c in choices if c not in over_models], _MAX_RUNS, "runs")

@@ -1,9 +1,11 @@
-"""tabarena's outer protocol: one fit and one timed prediction for each split.
+"""tabarena's runner: a fit, outer or bagged, and one timed prediction for each split.
 
 Private name: `AbstractExecModel._preprocess_fit_transform`, which a profile labels.
 """
 
+import copy
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,9 @@ from tabarena.benchmark.task.in_memory import InMemoryTaskWrapper
 from tabarena.benchmark.task.user_task import UserTask
 from tabarena.utils.config_utils import ConfigGenerator
 
+from harness.config import Protocol
 from harness.dataset import TARGET, task_of
+from harness.engine import ARTIFACTS
 
 PHASES = [
     (AbstractExecModel, "fit", "fit"),
@@ -27,7 +31,8 @@ STAGES = [
     (AbstractExecModel, "_preprocess_fit_transform", "feature transform"),
     (AbstractExecModel, "transform_X", "feature transform"),
 ]
-_MEASUREMENTS = ("metric_error", "time_train_s", "time_infer_s")
+_MEASUREMENTS = ("metric_error", "time_train_s", "time_infer_s", "metric_error_val")
+_LABELS = ("y_test", "y_test_idx", "y_val", "y_val_idx")
 
 
 class _KeepPredictions(OOFExperimentRunner):
@@ -54,15 +59,25 @@ class Task:
             self.wrapped = InMemoryTaskWrapper(dataset=table, splits=splits, metadata=metadata)
 
 
+def configs_of(model: type[AbstractModel]) -> Any:
+    """What TabArena's registry holds for each of its methods."""
+    return ConfigGenerator(model_cls=model, manual_configs=[{}], search_space={})
+
+
 class Experiment:
     def __init__(
-        self, model: type[AbstractModel], hyperparameters: dict[str, Any], cpus: int, gpus: int
+        self, configs: Any, params: dict[str, Any], cpus: int, gpus: int, protocol: str = "outer"
     ) -> None:
-        configs = ConfigGenerator(
-            model_cls=model, manual_configs=[hyperparameters], search_space={}
-        )
+        """`params` go on top of the default config. `configs` may be a bare model class."""
+        configs = configs_of(configs) if isinstance(configs, type) else copy.copy(configs)
+        configs.manual_configs = [configs.manual_configs[0] | params]
         bundle = TabArenaV0pt1ExperimentBundle(
-            models=[(configs, 0)], outer_experiments=True, verbosity=0, model_verbosity=None
+            models=[(configs, 0)],
+            outer_experiments=protocol == Protocol.OUTER,
+            sequential_local_fold_fitting=True,  # Any other way starts Ray.
+            model_artifacts_base_path=str(Path.cwd()),
+            verbosity=0,
+            model_verbosity=None,
         )
         (self._experiment,) = bundle.build_experiments(num_cpus=cpus, num_gpus=gpus)
         self._experiment.experiment_cls = _KeepPredictions
@@ -72,5 +87,24 @@ class Experiment:
             task.wrapped, fold=0, repeat=position, task_name="table", cache_task_key="table"
         )
         predictions = out["predictions"] if out["probabilities"] is None else out["probabilities"]
-        measured = {"metric": out["metric"], **{name: float(out[name]) for name in _MEASUREMENTS}}
+        measured: dict[str, Any] = {name: float(out[name]) for name in _MEASUREMENTS if name in out}
+        measured |= {"metric": out["metric"]}
+        measured |= {ARTIFACTS: arrays} if (arrays := _artifacts(out)) else {}
         return measured, np.ascontiguousarray(predictions.to_numpy())
+
+
+def _artifacts(out: dict[str, Any]) -> dict[str, np.ndarray]:
+    """What TabArena builds its ensembles from, as flat arrays. Only a bagged fit has any."""
+    if (found := out.get("simulation_artifacts")) is None:
+        return {}
+    arrays = {name: found[name] for name in _LABELS}
+    for part in ("val", "test"):
+        arrays[f"pred_{part}"] = found[f"pred_proba_dict_{part}"][out["framework"]]
+    if found.get("ordered_class_labels") is not None:
+        arrays["ordered_class_labels"] = list(found["ordered_class_labels"])
+    if bag := found.get("bag_info"):
+        arrays["pred_test_per_child"] = np.stack(bag["pred_proba_test_per_child"])
+        arrays["child_of_val"] = np.zeros(len(found["y_val"]), np.int8)
+        for child, rows in enumerate(bag["val_idx_per_child"]):
+            arrays["child_of_val"][rows] = child
+    return {name: np.asarray(array) for name, array in arrays.items()}

@@ -1,23 +1,33 @@
-"""Every config key, with its type and its meaning."""
+"""Every config key, with its type, its range and its meaning."""
 
 import enum
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from harness.errors import InputError
+from annotated_types import Interval
 
 PROBLEM_TYPES = ("binary", "multiclass", "regression")
-PRECISIONS = ("fp16", "bf16", "fp32")
-ATTENTION_KERNELS = ("auto", "flash", "cudnn")
 AUTO = "auto"
 MAX_VARIANTS = 32
 """A GPU holds a worker for each."""
-_MAX_REPLICATES = 100
-# With these, a variant would leave its GPU or its source.
-_OWN_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONPATH")
+
+
+class OneOf:
+    """`Literal`, which OmegaConf cannot read, in a form that it skips and pydantic checks."""
+
+    def __init__(self, *allowed: object) -> None:
+        self._allowed = list(allowed)
+
+    def __get_pydantic_core_schema__(self, *_: object) -> dict[str, Any]:
+        return {"type": "nullable", "schema": {"type": "literal", "expected": self._allowed}}
+
+
+Count = Annotated[int, Interval(gt=0, lt=10**9)]
+Seconds = Annotated[float, Interval(gt=0, lt=10**9)]
+Seed = Annotated[int, Interval(ge=0, lt=2**32)]
+Share = Annotated[float, Interval(ge=0, lt=2**32)]
 
 
 class GraphMode(enum.StrEnum):
@@ -26,12 +36,11 @@ class GraphMode(enum.StrEnum):
     FULL = "full"
 
 
-class Inference(enum.StrEnum):
-    """The ways to predict. They differ in what counts as fitting."""
-
-    FITTED_RECIPE = "fitted_recipe"
-    STATELESS = "stateless"
-    KV_CACHE = "kv_cache"
+class Protocol(enum.StrEnum):
+    OUTER = "outer"
+    """One fit on all training rows."""
+    BAGGED = "bagged"
+    """The leaderboard's: eight fits, each of which predicts the rows that it left out."""
 
 
 @dataclass(kw_only=True)
@@ -46,52 +55,72 @@ class Suite:
     """A single table, in place of a manifest."""
     target: str | None = None
     """The single table's column to predict."""
-    problem_type: str | None = None
+    problem_type: Annotated[str | None, OneOf(*PROBLEM_TYPES)] = None
     """For a single table. Inferred where that is unambiguous."""
-    repeats: int | None = None
+    repeats: Count | None = None
     """Of 3-fold splits that the harness makes. By default 10 under 2,500 rows, else 3."""
-    seed: int = 0
-    decimal: str | None = None
+    seed: Seed = 0
+    decimal: Annotated[str | None, OneOf("point", "comma")] = None
     """`point` or `comma`, for a text file whose numbers read both ways."""
-    date_order: str | None = None
+    date_order: Annotated[str | None, OneOf("dmy", "mdy", "ymd")] = None
     """`dmy`, `mdy` or `ymd`, for a text file whose dates read in several ways."""
     encoding: str | None = None
     """Of text files. By default it is detected."""
     tasks: list[int] | None = None
     """OpenML task ids to run in place of TabArena's."""
     server: str = "https://www.openml.org/api/v1/xml"
+    rows: list[Count] | None = None
+    """For `scaling`: the numbers of training rows to try. The middle one is the others' base."""
+    features: list[Count] | None = None
+    """The same for features."""
+    test_rows: list[Count] | None = None
+    """The same for test rows."""
 
 
 @dataclass(kw_only=True)
 class Model:
+    """A model's spec says which of these it reads."""
+
     name: str = ""
     """A folder of harness/models, or the dotted name of a module that holds a `SPEC`."""
     size: str | None = None
     """By default the model's first."""
-    num_estimators: int = 8
-    estimator_batch_size: int | None = None
-    """By default derived from the device's total memory."""
+    num_estimators: Count = 8
+    estimator_batch_size: int | str | None = None
+    """A number, or a rule of the model's. By default derived from the device's total memory."""
     weights: str = "pretrained"
     """`pretrained`, `seeded`, a folder, `own` to leave them to the engine, or `auto`."""
     revision: str | None = None
     """Of the pretrained weights on the hub. By default the one in the model's spec."""
-    seed: int = 0
+    seed: Seed = 0
     """Of seeded weights."""
     inference: str = "fitted_recipe"
-    """The way to predict: `fitted_recipe`, `stateless` or `kv_cache`."""
-    precision: str | None = None
+    """The way to predict, for a model that has several."""
+    precision: Annotated[str | None, OneOf("fp16", "bf16", "fp32")] = None
     """`fp16`, `bf16` or `fp32`. By default fp16 on a GPU, and fp32 on a CPU."""
-    attention: str = "auto"
+    attention: Annotated[str, OneOf("auto", "flash", "cudnn")] = "auto"
     """The attention kernel: `auto`, `flash` or `cudnn`."""
     engine: str | None = None
     """The dotted name of a class to run in place of the model's own."""
+    package: str | None = None
+    """The package whose branches and releases are compared. By default the model's own."""
+    method: str | None = None
+    """A name in TabArena's registry, or the dotted name of an AutoGluon model class."""
+    classifier: str | None = None
+    """The dotted name of an estimator with scikit-learn's interface."""
+    regressor: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    """For the model itself, as in `model.params.max_depth=4`."""
+
+    def precision_on(self, on_gpu: bool) -> str:
+        return self.precision or ("fp16" if on_gpu else "fp32")
 
 
 @dataclass(kw_only=True)
 class Variant:
     """A source, a graph mode and settings. With no source given, it is the installed package."""
 
-    graph: str = "none"
+    graph: Annotated[str, OneOf(*map(str, GraphMode))] = "none"
     """What is replayed: `none`, `network` or `full`."""
     fused: bool = False
     """Runs the model's blocks on fused kernels."""
@@ -104,7 +133,11 @@ class Variant:
     """Model keys in which it differs from the run's."""
     env: dict[str, str] = field(default_factory=dict)
     """Environment variables of its workers."""
-    threads: int | None = None
+    threads: Count | None = None
+    requirements: list[str] = field(default_factory=list)
+    """Its own versions of dependencies, as pip takes them."""
+    python: str | None = None
+    """Its own interpreter."""
 
     @property
     def has_source(self) -> bool:
@@ -113,21 +146,21 @@ class Variant:
 
 @dataclass(kw_only=True)
 class Gates:
-    tolerance: float = 0.0
+    tolerance: Share = 0.0
     """The largest absolute difference allowed in a prediction. 0 asks for equal bits."""
-    relative_tolerance: float = 0.0
+    relative_tolerance: Share = 0.0
     """Allows this share of the baseline's value on top of `tolerance`."""
-    max_error_increase: float | None = None
+    max_error_increase: Share | None = None
     """0.01 fails a candidate whose error is over 1% higher. Its bits may then differ."""
-    max_slowdown: float | None = None
+    max_slowdown: Share | None = None
     """0.05 fails a candidate that takes over 5% longer to predict, or to fit and predict."""
-    max_fit_slowdown: float | None = None
+    max_fit_slowdown: Share | None = None
     """The same for the fit alone."""
-    max_memory_increase: float | None = None
+    max_memory_increase: Share | None = None
     """0.1 fails a candidate whose peak memory on some dataset is over 10% higher."""
-    noise_margin: float = 0.05
+    noise_margin: Share = 0.05
     """With one replicate, how far an interval must stay from 1.0 to be called a change."""
-    resolution: float = 0.02
+    resolution: Share = 0.02
     """`replicates=auto` may stop once no change can be larger than this."""
 
     @property
@@ -141,25 +174,25 @@ class Gates:
 
 @dataclass(kw_only=True)
 class Limits:
-    split_s: float = 1800.0
+    split_s: Seconds = 1800.0
     """A worker that takes longer over one split counts as hung."""
-    start_s: float = 900.0
-    replicates_s: float = 600.0
+    start_s: Seconds = 900.0
+    replicates_s: Seconds = 600.0
     """`replicates=auto` starts no replicate that it expects to end past this."""
-    download_stall_s: float = 20.0
+    download_stall_s: Seconds = 20.0
     """A download that brings nothing for this long is stopped."""
-    download_attempts: int = 3
+    download_attempts: Count = 3
 
 
 @dataclass(kw_only=True)
 class Slurm:
     partition: str | None = None
-    gpus_per_task: int = 1
+    gpus_per_task: Annotated[int, OneOf(0, 1)] = 1
     """0 runs on CPUs."""
-    cpus_per_task: int = 8
+    cpus_per_task: Count = 8
     mem_gb: int = 64
-    timeout_min: int = 240
-    max_parallel: int = 64
+    timeout_min: Count = 240
+    max_parallel: Count = 64
     sbatch: dict[str, Any] = field(default_factory=dict)
     """Further sbatch options, such as `+slurm.sbatch.account=NAME`."""
 
@@ -169,9 +202,14 @@ class Config:
     suite: Suite = field(default_factory=Suite)
     datasets: list[str] | None = None
     """Names from the suite. By default all."""
-    max_splits: int | None = None
+    subset: Any = None
+    """One of TabArena's, such as `lite` or `tiny`, or a list of them that must all hold."""
+    max_splits: Count | None = None
     """Per dataset, counted from its first."""
+    protocol: Annotated[str, OneOf(*map(str, Protocol))] = "outer"
+    """`outer` fits once; `bagged`, as the leaderboard does, on eight folds."""
     baseline: str = "eager"
+    """By default the first of the model's own variants."""
     candidates: list[str] = field(default_factory=list)
     """The variants to set against the baseline."""
     variants: dict[str, Variant] = field(default_factory=dict)
@@ -184,15 +222,19 @@ class Config:
     model: Model = field(default_factory=Model)
     check_ways: bool = False
     """Also checks, untimed, the ways to predict that are not timed. `compare` turns it on."""
-    threads: int | None = None
-    """Of each worker. By default its cores, and at most 4 beside a GPU."""
+    threads: Count | None = None
+    """Of each worker. By default $OMP_NUM_THREADS, else its cores: at most 4 beside a GPU."""
     gpus: list[int] | None = None
     """Positions among the visible GPUs. By default all; `[]` runs on the CPU."""
-    cpu_workers: int = 1
+    cpu_workers: Count = 1
     """Datasets at a time where there is no GPU."""
-    launcher: str = "local"
+    launcher: Annotated[str, OneOf("local", "slurm")] = "local"
     """`local` or `slurm`."""
     slurm: Slurm = field(default_factory=Slurm)
+    pool: str | None = None
+    """A file of results by split, in TabArena's format, to score against."""
+    steps: Count | None = None
+    """For `history`: time so many commits first, then only those around each change."""
     references: bool = True
     """False leaves the Elo pool's reference models to `harness references`."""
     gates: Gates = field(default_factory=Gates)
@@ -208,83 +250,3 @@ class Config:
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tabarena-harness"
         chosen = self.cache_dir or os.environ.get("HARNESS_CACHE")
         return Path(chosen or home).expanduser().absolute()
-
-
-def validate(config: Config) -> None:
-    suite, limits = config.suite, config.limits
-    _one_of("launcher", config.launcher, ("local", "slurm"))
-    _one_of("suite.problem_type", suite.problem_type, PROBLEM_TYPES)
-    _one_of("suite.decimal", suite.decimal, ("point", "comma"))
-    _one_of("suite.date_order", suite.date_order, ("dmy", "mdy", "ymd"))
-    _one_of("slurm.gpus_per_task", config.slurm.gpus_per_task, (0, 1))
-    positive = {
-        "max_splits": config.max_splits,
-        "cpu_workers": config.cpu_workers,
-        "suite.repeats": suite.repeats,
-        "threads": config.threads,
-        **{f"limits.{name}": value for name, value in vars(limits).items()},
-    }
-    for key, value in positive.items():
-        _positive(key, value)
-    not_negative = {f"gates.{name}": value for name, value in vars(config.gates).items()}
-    for key, value in {**not_negative, "suite.seed": suite.seed}.items():
-        _not_negative(key, value)
-    for key in ("datasets", "gpus", "candidates"):
-        values = getattr(config, key) or []
-        if len(set(map(str, values))) < len(values):
-            raise InputError(f"{key}={values} names one entry twice: name each once.")
-    if config.replicates not in (AUTO, *range(1, _MAX_REPLICATES + 1)):
-        raise InputError(f"replicates={config.replicates}: give 1 to {_MAX_REPLICATES}, or auto.")
-    if config.datasets == []:
-        raise InputError("datasets=[] selects nothing: name a dataset, or leave the key out.")
-    if suite.name != "files" and (suite.manifest or suite.table):
-        raise InputError("suite.manifest= and suite.table= need suite=files.")
-    for name in (config.baseline, *config.candidates):
-        _validate_variant(name, config.variants)
-
-
-def validate_model(model: Model, key: str) -> None:
-    """What holds for every model. `key` is where these settings were given."""
-    _one_of(f"{key}.inference", model.inference, tuple(Inference))
-    _one_of(f"{key}.precision", model.precision, PRECISIONS)
-    _one_of(f"{key}.attention", model.attention, ATTENTION_KERNELS)
-    _positive(f"{key}.num_estimators", model.num_estimators)
-    _positive(f"{key}.estimator_batch_size", model.estimator_batch_size)
-    _not_negative(f"{key}.seed", model.seed)
-
-
-def _validate_variant(name: str, variants: dict[str, Variant]) -> None:
-    if name not in variants:
-        raise InputError(
-            f"There is no variant {name!r}. Choose from {', '.join(variants)}, "
-            f"or define it, as in +variants.{name}.graph=full."
-        )
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
-        raise InputError(f"Variant {name!r}: use up to 40 letters, digits, '_' and '-' as a name.")
-    variant = variants[name]
-    _one_of(f"variants.{name}.graph", variant.graph, tuple(GraphMode))
-    _positive(f"variants.{name}.threads", variant.threads)
-    for variable in variant.env:
-        if variable in _OWN_VARIABLES or not variable.isidentifier():
-            raise InputError(
-                f"variants.{name}.env.{variable}: give a variable's name, "
-                f"and none of {', '.join(_OWN_VARIABLES)}, which the harness sets."
-            )
-    sources = sum(bool(source) for source in (variant.release, variant.repo, variant.tree))
-    if sources > 1 or bool(variant.repo) != bool(variant.ref):
-        raise InputError(f"variants.{name}: give one source: release, tree, or repo with ref.")
-
-
-def _positive(key: str, value: float | None) -> None:
-    if value is not None and not 0 < value < 1e9:
-        raise InputError(f"{key}={value}: give a number above 0.")
-
-
-def _not_negative(key: str, value: float | None) -> None:
-    if value is not None and not 0 <= value < 2**32:
-        raise InputError(f"{key}={value}: give a number from 0 up to 2^32.")
-
-
-def _one_of(key: str, value: object, allowed: tuple[object, ...]) -> None:
-    if value is not None and value not in allowed:
-        raise InputError(f"{key}={value}: choose from {', '.join(map(str, allowed))}.")

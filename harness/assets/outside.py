@@ -1,0 +1,49 @@
+"""Hashes the code of a model that is no part of the harness."""
+
+import ast
+import contextlib
+import hashlib
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from harness import disk
+from harness.assets.environments import Environment
+
+_OURS = ("harness", "graphcache")
+
+
+def outside_sha256(modules: Iterable[str], environment: Environment, package: str) -> str | None:
+    """Of these modules and the loose code that they import. `package` has a hash of its own."""
+    named = {module.partition(".")[0] for module in modules}
+    waiting, seen, hashes = list(named), {*_OURS, package, *sys.stdlib_module_names}, {}
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        for path in _places(name, modules, environment):
+            is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+            if name in named or not is_installed:
+                hashes[name, path.name] = disk.code_sha256(path)
+            if not is_installed:
+                waiting += _imports(path)
+    return hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest() if hashes else None
+
+
+def _places(name: str, modules: Iterable[str], environment: Environment) -> list[Path]:
+    """A folder with no `__init__.py` has no one place, so its named modules' folders count."""
+    if found := environment.locate(name):
+        return [found]
+    inner = (".".join(m.split(".")[:2]) for m in modules if m.startswith(f"{name}."))
+    paths = filter(None, map(environment.locate, inner))
+    return [path if path.is_dir() else path.parent for path in paths]
+
+
+def _imports(code: Path) -> Iterator[str]:
+    for file in [code] if code.is_file() else code.rglob("*.py"):
+        with contextlib.suppress(SyntaxError, ValueError):  # Its worker will say so.
+            for node in ast.walk(ast.parse(file.read_bytes())):
+                if isinstance(node, ast.Import):
+                    yield from (each.name.partition(".")[0] for each in node.names)
+                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                    yield node.module.partition(".")[0]

@@ -1,0 +1,20 @@
+"""From a command line to a checked `Config`. Workers import the schema alone."""
+
+from harness.config.schema import (
+    AUTO,
+    MAX_VARIANTS,
+    PROBLEM_TYPES,
+    Config,
+    Gates,
+    GraphMode,
+    Limits,
+    Model,
+    Protocol,
+    Suite,
+    Variant,
+)
+
+__all__ = [
+    "AUTO", "MAX_VARIANTS", "PROBLEM_TYPES", "Config", "Gates", "GraphMode", "Limits", "Model",
+    "Protocol", "Suite", "Variant",
+]  # fmt: skip

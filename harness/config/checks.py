@@ -1,0 +1,131 @@
+"""What makes a config wrong: a value out of range, keys at odds, or a key that would do nothing."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import TypeAdapter, ValidationError
+
+from harness.config.schema import AUTO, Config, Suite, Variant
+from harness.errors import InputError, redact
+
+_MAX_REPLICATES = 100
+# With these, a variant would leave its GPU or its source.
+_OWN_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONPATH")
+_OF_EVERY_SUITE = ("name", "label", "default_weights")
+_SUITE_KEYS = {
+    "tabarena": ("tasks", "server"),
+    "shapes": ("seed",),
+    "demo": ("repeats", "seed"),
+    "scaling": ("repeats", "seed", "problem_type", "rows", "features", "test_rows"),
+    "files": (
+        "manifest", "table", "target", "problem_type", "repeats", "seed", "decimal", "date_order",
+        "encoding",
+    ),
+}  # fmt: skip
+_adapter: Any = functools.cache(TypeAdapter)
+
+
+def check_ranges(node: Any, prefix: str = "") -> None:
+    """Against the schema's annotations. `prefix` is where these keys were given."""
+    try:
+        _adapter(type(node)).validate_python(dataclasses.asdict(node))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, rule = (
+            ".".join(map(str, first["loc"])),
+            first["msg"].replace("Input should", "it must"),
+        )
+        raise InputError(f"{prefix}{key}={first['input']}: {rule}.") from None
+
+
+def validate(config: Config, typed: Collection[str] = ()) -> None:
+    """`typed` are the keys on the command line, which count even at their defaults."""
+    check_ranges(config)
+    for key in ("datasets", "gpus", "candidates"):
+        values = getattr(config, key) or []
+        if len(set(map(str, values))) < len(values):
+            raise InputError(f"{key}={values} names one entry twice: name each once.")
+    if config.replicates not in (AUTO, *range(1, _MAX_REPLICATES + 1)):
+        raise InputError(f"replicates={config.replicates}: give 1 to {_MAX_REPLICATES}, or auto.")
+    if config.datasets == []:
+        raise InputError("datasets=[] selects nothing: name a dataset, or leave the key out.")
+    _check_suite(config.suite, typed)
+    for name in (config.baseline, *config.candidates):
+        _check_variant(name, config.variants)
+
+
+def set_keys(node: Any, typed: Collection[str], prefix: str) -> list[str]:
+    """The fields that were typed, or that differ from their defaults."""
+    defaults = vars(type(node)())
+    return [k for k, value in vars(node).items() if value != defaults[k] or prefix + k in typed]
+
+
+def idle_keys(config: Config, typed: Collection[str]) -> Iterator[str]:
+    """Notices of keys that do nothing in this run, though they would in another like it."""
+    running = {config.baseline, *config.candidates}
+    models = [vars(config.model) | config.variants[name].model for name in running]
+    weights = {model["weights"] for model in models}
+    needs = {
+        "slurm": (config.launcher == "slurm", "launcher=slurm"),
+        "gpus": (config.launcher == "local", "launcher=local"),
+        "cpu_workers": (config.launcher == "local", "launcher=local"),
+        "model.seed": (bool(weights & {"seeded", AUTO, "own"}), "model.weights=seeded"),
+        "model.revision": (bool(weights & {"pretrained", AUTO, "own"}), "pretrained weights"),
+        "gates.resolution": (config.replicates == AUTO, "replicates=auto"),
+        "limits.replicates_s": (config.replicates == AUTO, "replicates=auto"),
+        "gates.noise_margin": (config.replicates in (1, AUTO), "a single replicate"),
+        **{
+            f"variants.{name}": (name in running, f"{name} in baseline= or candidates=")
+            for name in config.variants
+        },
+    }
+    for key in typed:
+        for start, (applies, what) in needs.items():
+            if not applies and f"{key}.".startswith(f"{start}."):
+                yield f"Warning: {key} does nothing in this run. It needs {what}."
+
+
+def _check_suite(suite: Suite, typed: Collection[str]) -> None:
+    if suite.name not in _SUITE_KEYS:
+        raise InputError(f"suite.name={suite.name}: choose from {', '.join(_SUITE_KEYS)}.")
+    if redact(suite.server) != suite.server:  # OpenML's client names its cache after the server.
+        raise InputError("suite.server holds credentials or a query. Give the plain address.")
+    for key in set_keys(suite, typed, "suite."):
+        if key not in (*_OF_EVERY_SUITE, *_SUITE_KEYS[suite.name]):
+            others = " or ".join(f"suite={n}" for n, keys in _SUITE_KEYS.items() if key in keys)
+            hint = " To choose tables by their kind, give subset=." * (key == "problem_type")
+            raise InputError(
+                f"suite.{key} does not apply to suite={suite.name}. It needs {others}.{hint}"
+            )
+
+
+def _check_variant(name: str, variants: dict[str, Variant]) -> None:
+    if name not in variants:
+        raise InputError(
+            f"There is no variant {name!r}. Choose from {', '.join(variants)}, "
+            f"or define it, as in +variants.{name}.threads=1."
+        )
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
+        raise InputError(f"Variant {name!r}: use up to 40 letters, digits, '_' and '-' as a name.")
+    variant = variants[name]
+    for variable in variant.env:
+        if variable in _OWN_VARIABLES or not variable.isidentifier():
+            raise InputError(
+                f"variants.{name}.env.{variable}: give a variable's name, "
+                f"and none of {', '.join(_OWN_VARIABLES)}, which the harness sets."
+            )
+    sources = sum(bool(source) for source in (variant.release, variant.repo, variant.tree))
+    if sources > 1 or bool(variant.repo) != bool(variant.ref):
+        raise InputError(f"variants.{name}: give one source: release, tree, or repo with ref.")
+    for requirement in variant.requirements:
+        try:
+            Requirement(requirement)
+        except InvalidRequirement:
+            raise InputError(
+                f"variants.{name}.requirements: {requirement!r} is no requirement. "
+                "Give a name with its version, as in [torch==2.12]."
+            ) from None

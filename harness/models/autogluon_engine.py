@@ -1,0 +1,151 @@
+"""Runs any AutoGluon model through tabarena's runner."""
+
+import contextlib
+import gc
+import importlib.metadata
+import os
+import pkgutil
+import shlex
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.config import Protocol
+from harness.config.models import spec_for
+from harness.dataset import Dataset, task_of
+from harness.engine import Setup
+from harness.errors import InputError, first_line
+from harness.models import samples
+from harness.processes import logged
+from harness.profiling.labels import Labels
+from harness.upstream import runner
+
+_WARM_UP_ROWS = 240
+# Where pip knows a package by another name than Python does.
+_PIP_NAMES = {"sklearn": "scikit-learn", "interpret": "interpret-core"}
+
+
+class AutoGluonEngine:
+    """A subclass says which model, and with which parameters."""
+
+    requirements: Sequence[str] = ()
+    """What installs the model, where that is known."""
+
+    def load(self) -> tuple[Any, dict[str, Any]]:
+        """A model class or its configs, and its parameters."""
+        raise NotImplementedError
+
+    def __init__(self, setup: Setup, device: str) -> None:
+        self.settings, self.on_gpu = setup.model, device == "cuda"
+        self._cache, self._protocol = setup.cache, setup.protocol
+        cpus = int(os.environ.get("OMP_NUM_THREADS", "1"))
+        before = set(sys.modules)
+        with self._naming_what_is_missing():
+            configs, params = self.load()
+            model = getattr(configs, "model_cls", configs)
+            self._problem_types = model.supported_problem_types()
+            experiments = {
+                protocol: runner.Experiment(configs, params, cpus, int(self.on_gpu), protocol)
+                for protocol in (Protocol.OUTER, setup.protocol)  # A bag hides a fold's error.
+            }
+            before |= {name for name in sys.modules if name.partition(".")[0] == "ray"}
+            with logged("Warming up"):
+                for self._experiment in experiments.values():
+                    self._warm_up()
+        self._imported = {name.partition(".")[0] for name in sys.modules.keys() - before}
+        gc.collect()  # Otherwise a full collection of the imports' objects lands in a timed split.
+        gc.freeze()
+
+    def describe(self) -> dict[str, Any]:
+        described = {"device": "CPU", "protocol": self._protocol, "packages": self._packages()}
+        if self._has_used_gpu():
+            torch = sys.modules["torch"]
+            described |= {"device": torch.cuda.get_device_name(), "torch": str(torch.__version__)}
+        return described
+
+    def open(self, dataset: Dataset) -> None:
+        if not self._predicts(dataset.problem_type):
+            other = {"regression": "classification"}.get(dataset.problem_type, "regression")
+            raise InputError(
+                f"it cannot predict {dataset.name}, a {dataset.problem_type} table. "
+                f"Give subset={other}, or datasets=."
+            )
+        table, rows = dataset.load(self._cache)
+        self._task = runner.Task(table, dataset.problem_type, rows)
+
+    def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
+        started = time.perf_counter()
+        measured, predictions = self._experiment.run(self._task, position)
+        measured["time_runner_s"] = time.perf_counter() - started
+        if self._has_used_gpu():  # The runner resets the peak before the fit.
+            measured["peak_memory_bytes"] = sys.modules["torch"].cuda.max_memory_allocated()
+            sys.modules["torch"].cuda.empty_cache()
+        return measured, predictions
+
+    def close(self) -> dict[str, Any]:
+        del self._task
+        return {}
+
+    def labels(self) -> Labels:
+        return Labels(runner.PHASES, runner.STAGES)
+
+    def _predicts(self, problem_type: str) -> bool:
+        is_set_up = task_of(problem_type) in spec_for(self.settings).tasks
+        return is_set_up and problem_type in (self._problem_types or [problem_type])
+
+    def _has_used_gpu(self) -> bool:
+        """A forest on a node with GPUs must not be reported under the card's name."""
+        torch = sys.modules.get("torch")
+        return bool(self.on_gpu and torch and torch.cuda.max_memory_allocated())
+
+    def _warm_up(self) -> None:
+        split = np.arange(_WARM_UP_ROWS // 4, _WARM_UP_ROWS), np.arange(_WARM_UP_ROWS // 4)
+        for problem_type in filter(self._predicts, ("binary", "regression")):
+            table = samples.sample_table(_WARM_UP_ROWS, 2 if problem_type == "binary" else None)
+            try:
+                self._experiment.run(runner.Task(table, problem_type, [split]), 0)
+            except (ImportError, InputError):
+                raise
+            except TypeError as error:  # scikit-learn's error for a bad parameter is one too.
+                raise InputError(f"{first_line(error)}. Check model.params.") from error
+            except Exception:  # It may well fit the real tables: some want counts, or more rows.
+                traceback.print_exc()
+
+    def _packages(self) -> dict[str, str]:
+        """What the model imported for itself, and what every model stands on."""
+        found = {}
+        for name in sorted({"autogluon.tabular", "sklearn", "tabarena", *self._imported}):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError):
+                found[_PIP_NAMES.get(name, name)] = importlib.metadata.version(
+                    _PIP_NAMES.get(name, name)
+                )
+        return found
+
+    @contextlib.contextmanager
+    def _naming_what_is_missing(self) -> Iterator[None]:
+        try:
+            yield
+        except ImportError as error:
+            cause: BaseException | None = error  # AutoGluon wraps it in advice of its own.
+            while cause and not isinstance(cause, ModuleNotFoundError):
+                cause = cause.__cause__ or cause.__context__
+            if not isinstance(cause, ModuleNotFoundError) or not cause.name:
+                raise InputError(f"it does not import ({first_line(error)}).") from error
+            name = cause.name.partition(".")[0]
+            wanted = self.requirements or [_PIP_NAMES.get(name, name)]
+            command = shlex.join([sys.executable, "-m", "pip", "install", *wanted])
+            raise InputError(
+                f"it needs {name}, which is missing. Install it with `{command}`."
+            ) from error
+
+
+def resolve(key: str, dotted: str) -> Any:
+    """The class that a model key names."""
+    try:
+        return pkgutil.resolve_name(dotted)
+    except (AttributeError, SyntaxError, ValueError) as error:
+        raise InputError(f"{key}={dotted} names nothing ({error}). Check its spelling.") from error

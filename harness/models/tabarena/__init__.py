@@ -1,0 +1,26 @@
+"""Any method of TabArena's registry, or any AutoGluon model class."""
+
+import dataclasses
+
+from harness.config import Model
+from harness.errors import InputError
+from harness.spec import ModelSpec
+
+
+def _refine(model: Model) -> ModelSpec:
+    if not model.method:
+        raise InputError(
+            "model=tabarena needs model.method=NAME: a method in TabArena's registry, such as "
+            "LightGBM, or the dotted name of an AutoGluon model class."
+        )
+    is_dotted = "." in model.method and all(map(str.isidentifier, model.method.split(".")))
+    title = model.method.rpartition(".")[2] if is_dotted else model.method
+    return dataclasses.replace(SPEC, title=title, modules=(model.method,) * is_dotted)
+
+
+SPEC: ModelSpec = ModelSpec(
+    title="a method of TabArena's",
+    engine="harness.models.tabarena.engine.TabArenaEngine",
+    settings=("method", "params"),
+    refine=_refine,
+)

@@ -1,0 +1,70 @@
+"""What the run folder keeps of a variant: enough to tell it from any other."""
+
+import dataclasses
+from typing import Any
+
+from harness import disk
+from harness.assets import weights as assets
+from harness.assets.environments import Environment
+from harness.assets.outside import outside_sha256
+from harness.config import GraphMode, Model
+from harness.config.models import has_custom_engine, keys_read, spec_for
+from harness.engine import Setup
+from harness.errors import redact
+from harness.spec import built_in
+from harness.store.records import (
+    ModelFacts,
+    ModelRecord,
+    SourceRecord,
+    VariantRecord,
+)
+
+
+def variant_record(setup: Setup, environment: Environment, on_gpu: bool) -> VariantRecord:
+    assert setup.weights is not None
+    model, source = setup.model, setup.source
+    spec = spec_for(model)
+    modules = [setup.engine, *spec.modules, *([] if model.name in built_in() else [model.name])]
+    is_accelerated = setup.fused or setup.graph == GraphMode.FULL
+    return VariantRecord(
+        graph=GraphMode(setup.graph),
+        source=SourceRecord(source.label, source.commit, source.code_sha256, source.distribution)
+        if source
+        else SourceRecord(setup.engine, None, None),
+        fused=setup.fused or None,
+        graphcache_sha256=None if setup.graph == GraphMode.NONE else _sha256_of("graphcache"),
+        acceleration_sha256=_sha256_of("harness.acceleration") if is_accelerated else None,
+        outside_sha256=outside_sha256(modules, environment, source.module if source else ""),
+        environment=environment.record(),
+        model=_model_record(model, on_gpu),
+        weights=assets.record_of(setup.weights),
+        env=redact(setup.env) or None,
+        threads=setup.threads,
+    )
+
+
+def _model_record(model: Model, on_gpu: bool) -> ModelRecord:
+    spec, read = spec_for(model), keys_read(model)
+    settings = vars(model) | {
+        "precision": model.precision_on(on_gpu),
+        "params": model.params or None,
+    }
+    recorded = {field.name for field in dataclasses.fields(ModelRecord)} & settings.keys()
+    own: dict[str, Any] = {key: redact(settings[key]) if key in read else None for key in recorded}
+    return ModelRecord(
+        **own,
+        title=spec.title,
+        custom_engine=has_custom_engine(model),
+        facts=ModelFacts(
+            ways=dict(spec.ways),
+            has_graphs=spec.has_graphs,
+            on_leaderboard=spec.on_leaderboard,
+            is_built_in=model.name in built_in(),
+        ),
+    )
+
+
+def _sha256_of(package: str) -> str:
+    path = Environment().locate(package)
+    assert path is not None
+    return disk.code_sha256(path, without=["README.md", "pyproject.toml"])

@@ -1,0 +1,96 @@
+"""What a model must say of itself. A spec imports no torch: the parent process reads it."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+
+_MODELS = "harness.models"
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Pretrained weights on the Hugging Face hub."""
+
+    repository: str
+    revision: str
+    files: dict[str, str]
+    """By task, `classification` or `regression`. `{size}` stands for the model's size."""
+
+
+@dataclass(frozen=True)
+class Package:
+    """The code whose branches and releases can be compared. Either name gives the other."""
+
+    distribution: str | None = None
+    """As pip knows it."""
+    module: str | None = None
+    """As Python imports it."""
+
+    def __str__(self) -> str:
+        return str(self.distribution or self.module)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    title: str
+    """As reports name it."""
+    engine: str
+    """The dotted name of a class that fits `harness.engine.Engine`."""
+    engine_aliases: tuple[str, ...] = ()
+    package: Package | None = None
+    imports_package: bool = True
+    """False if the package matters only to a variant that names a source of it."""
+    modules: tuple[str, ...] = ()
+    """Further modules that hold the model's code. A resume checks that they are unchanged."""
+    tasks: tuple[str, ...] = ("classification", "regression")
+    """Tables of another kind are skipped."""
+    settings: tuple[str, ...] = ("params",)
+    """The model keys that its engine reads, besides those that the fields below imply."""
+    sizes: tuple[str, ...] = ()
+    """The default comes first."""
+    checkpoints: Checkpoints | None = None
+    """None leaves the weights to the engine."""
+    batch_rules: tuple[str, ...] = ()
+    """Words that `model.estimator_batch_size` takes in place of a number."""
+    ways: Mapping[str, str] = field(default_factory=dict)
+    """Its ways to predict, the default first, each with what falls into its two times."""
+    has_graphs: bool = False
+    """Whether its engine acts on a variant's `graph` and `fused`."""
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: {"default": {}})
+    """What runs unless the user names others. The baseline comes first."""
+    on_leaderboard: str | None = None
+    """A sentence for reports that set its Elo beside published ones."""
+    refine: Callable[[Any], "ModelSpec"] | None = None
+    """For a spec of many models: gives the spec of the one that the settings name."""
+
+    @property
+    def keys(self) -> set[str]:
+        """Every model key that applies."""
+        keys = {"name", "engine", "package", *self.settings}
+        keys.update(["size"] * bool(self.sizes), ["inference"] * bool(self.ways))
+        return keys | ({"weights", "revision", "seed"} if self.checkpoints else set())
+
+
+def built_in() -> list[str]:
+    folder = Path(__file__).with_name("models")
+    names = (module.name for module in pkgutil.iter_modules([str(folder)]) if module.ispkg)
+    return [name for name in names if hasattr(importlib.import_module(f"{_MODELS}.{name}"), "SPEC")]
+
+
+def spec_of(name: str) -> ModelSpec:
+    known = built_in()
+    try:
+        spec = importlib.import_module(f"{_MODELS}.{name}" if name in known else name).SPEC
+    except (ImportError, AttributeError, SyntaxError, TypeError, ValueError) as error:
+        raise InputError(
+            f"model.name={name}: choose from {', '.join(known)}, or give the dotted name of a "
+            f"module that holds a SPEC ({error})."
+        ) from None
+    if not isinstance(spec, ModelSpec):
+        raise InputError(f"{name}.SPEC must be a {__name__}.ModelSpec.")
+    return spec

@@ -1,0 +1,73 @@
+"""Reads `pool=FILE`: other methods' results by split, as TabArena writes them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from harness.config import Suite
+from harness.dataset import SCALING, Dataset
+from harness.errors import InputError, tell
+from harness.suites.delimited import loosely
+from harness.suites.folds import FOLDS
+from harness.suites.tables import read_table
+
+_KEYS = ["method", "dataset", "fold"]
+_ERROR, _TIME = "metric_error", "time_infer_s"
+# Their tables share no more than a name with anybody's results.
+_MADE_UP = ("shapes", SCALING)
+
+
+def read_given_pool(file: str, suite: str, datasets: list[Dataset]) -> pd.DataFrame:
+    """As a run folder stores it. It is refused unless it has a split of these datasets."""
+    if suite in _MADE_UP:
+        raise InputError(
+            f"suite={suite} is synthetic, so no pool holds its tables. Leave out pool=."
+        )
+    pool = read_table(Path(file).expanduser(), Suite(), _ERROR, as_text=_KEYS[:2])
+    try:
+        pool = _checked(_same_tables(pool.rename(columns=loosely), datasets))
+    except InputError as error:
+        raise InputError(f"pool={file}: {error}") from None
+    ours = {(d.name, FOLDS * s.repeat + s.fold) for d in datasets for s in d.splits}
+    if ours.isdisjoint(zip(pool["dataset"], pool["fold"], strict=True)):
+        theirs = ", ".join(pool["dataset"].unique()[:3])
+        raise InputError(
+            f"pool={file} has no split in common with this run. Its datasets are named like "
+            f"{theirs}, and this run's like {datasets[0].name}. Give a pool of these tables."
+        )
+    return pool
+
+
+def _same_tables(pool: pd.DataFrame, datasets: list[Dataset]) -> pd.DataFrame:
+    """Two tables may share a name, as scikit-learn's diabetes and TabArena's do."""
+    if not {"problem_type", "dataset"} <= set(pool):
+        return pool
+    ours = pool["dataset"].astype(str).map({d.name: d.problem_type for d in datasets})
+    other = ours.notna() & pool["problem_type"].notna() & (ours != pool["problem_type"].astype(str))
+    for name in pool.loc[other, "dataset"].unique():
+        tell(f"The pool's {name} is of another problem type than this run's, and is left out.")
+    return pool[~other]
+
+
+def _checked(pool: pd.DataFrame) -> pd.DataFrame:
+    if lacking := [name for name in (*_KEYS, _ERROR) if name not in pool]:
+        raise InputError(
+            f"it has no column {', '.join(lacking)}. It needs method, dataset, fold (three to a "
+            f"repeat) and {_ERROR}, as in TabArena's results_per_split.csv."
+        )
+    pool = pool.reindex(columns=[*_KEYS, _ERROR, _TIME])
+    for name in ("fold", _ERROR, _TIME):
+        numbers = pd.to_numeric(pool[name], errors="coerce")
+        wrong = pool[name].notna() & ~numbers.between(0, np.inf, inclusive="left")
+        _refuse(pool, wrong | (numbers % 1 > 0) & (name == "fold"), f"has no valid {name}")
+        pool[name] = numbers
+    _refuse(pool, pool[_KEYS].isna().any(axis=1), "lacks a method, a dataset or a fold")
+    _refuse(pool, pool.duplicated(_KEYS), "repeats an earlier one's method, dataset and fold")
+    return pool.dropna(subset=_ERROR).astype({"method": str, "dataset": str, "fold": int})
+
+
+def _refuse(pool: pd.DataFrame, wrong: pd.Series, why: str) -> None:
+    if wrong.any():
+        row = ", ".join(map(str, pool[wrong].iloc[0]))
+        raise InputError(f"the row ({row}) {why}. Correct or remove it.")

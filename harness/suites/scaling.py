@@ -1,0 +1,61 @@
+"""One seeded table whose rows, features and test rows are varied, one at a time."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+
+from harness.config import Config, Suite
+from harness.errors import InputError
+from harness.suites.limits import MIN_ROWS, check_size
+from harness.suites.listing import Listing, Table
+
+_AXES = ("rows", "features", "test_rows")
+_CLASSES = {"binary": 2, "multiclass": 3}
+_FOLDS = 3
+
+
+def listings(config: Config) -> list[Listing]:
+    suite = config.suite
+    tried = {axis: sorted(set(getattr(suite, axis) or ())) for axis in _AXES}
+    for axis, values in tried.items():
+        if not values or (axis != "features" and values[0] < MIN_ROWS):
+            least = 1 if axis == "features" else MIN_ROWS
+            raise InputError(f"suite.{axis}={values}: list numbers of at least {least}.")
+    base = {axis: values[(len(values) - 1) // 2] for axis, values in tried.items()}
+    points = {tuple((base | {axis: value}).values()) for axis in _AXES for value in tried[axis]}
+    return [_listing(suite, *point) for point in sorted(points)]
+
+
+def _listing(suite: Suite, rows: int, features: int, test_rows: int) -> Listing:
+    name = f"{rows} rows, {features} features, {test_rows} test rows"
+    try:
+        check_size(rows + test_rows, features + 1, (rows + test_rows) * (features + 1))
+    except InputError as error:
+        raise InputError(f"The table of {name}: {error}") from None
+    splits = _FOLDS * (suite.repeats or 1)
+    return Listing(
+        name, functools.partial(_table, suite, rows, features, test_rows, splits), splits
+    )
+
+
+def _table(suite: Suite, rows: int, features: int, test_rows: int, splits: int) -> Table:
+    total, problem_type = rows + test_rows, suite.problem_type or "binary"
+    # Column by column, so that a larger table holds a smaller one.
+    noise, *columns = (
+        np.random.default_rng([suite.seed, column]).normal(size=total).round(4)
+        for column in range(features + 1)
+    )
+    score = pd.Series(sum(columns[:4]) + noise / 2).round(4)
+    classes = _CLASSES.get(problem_type)
+    target = pd.qcut(score.rank(method="first"), classes, labels=False) if classes else score
+    folds = {}
+    for split in range(splits):
+        order = np.random.default_rng([suite.seed, split, 1]).permutation(total)
+        # Classes in turn, so that even a few test rows hold them all.
+        turn = target.iloc[order].groupby(target).cumcount().to_numpy() if classes else 0 * order
+        order = order[np.argsort(turn, kind="stable")]
+        folds[divmod(split, _FOLDS)] = np.sort(order[test_rows:]), np.sort(order[:test_rows])
+    return Table(
+        pd.DataFrame(np.column_stack(columns)), target.rename("target"), problem_type, folds
+    )

@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("--candidate", default="graph_full")
     options = parser.parse_args()
     runs = [summarise(RunFolder(path).load()) for path in (options.real, options.twins)]
-    if len(ways := {run.model_of(options.candidate).inference for run in runs}) > 1:
+    if len(ways := {str(run.model_of(options.candidate).inference) for run in runs}) > 1:
         parser.error(f"the runs are on different clocks, {' and '.join(sorted(ways))}: rerun one")
     real, twins = (run.comparisons[options.candidate].speedups for run in runs)
     pairs = {name: (speedup, twins[name]) for name, speedup in real.items() if name in twins}

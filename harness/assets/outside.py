@@ -26,7 +26,7 @@ def outside_sha256(modules: Iterable[str], environment: Environment, package: st
             if name in named or not is_installed:
                 hashes[name, path.name] = disk.code_sha256(path)
             if not is_installed:
-                waiting += _imports(path)
+                waiting += imports(path)
     return hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest() if hashes else None
 
 
@@ -39,7 +39,8 @@ def _places(name: str, modules: Iterable[str], environment: Environment) -> list
     return [path if path.is_dir() else path.parent for path in paths]
 
 
-def _imports(code: Path) -> Iterator[str]:
+def imports(code: Path) -> Iterator[str]:
+    """The outermost names that a file, or a folder's files, import."""
     for file in [code] if code.is_file() else code.rglob("*.py"):
         with contextlib.suppress(SyntaxError, ValueError):  # Its worker will say so.
             for node in ast.walk(ast.parse(file.read_bytes())):

@@ -10,10 +10,12 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from harness.assets.outside import imports
 from harness.config import Protocol
 from harness.config.models import spec_for
 from harness.dataset import Dataset, task_of
@@ -24,6 +26,7 @@ from harness.processes import logged
 from harness.profiling.labels import Labels
 from harness.upstream import runner
 
+_FRAMEWORK = ("autogluon.core", "autogluon.common")
 _WARM_UP_ROWS = 240
 # Where pip knows a package by another name than Python does.
 _PIP_NAMES = {"sklearn": "scikit-learn", "interpret": "interpret-core"}
@@ -43,7 +46,6 @@ class AutoGluonEngine:
         self.settings, self.on_gpu = setup.model, device == "cuda"
         self._cache, self._protocol = setup.cache, setup.protocol
         cpus = int(os.environ.get("OMP_NUM_THREADS", "1"))
-        before = set(sys.modules)
         with self._naming_what_is_missing():
             configs, params = self.load()
             model = getattr(configs, "model_cls", configs)
@@ -52,11 +54,10 @@ class AutoGluonEngine:
                 protocol: runner.Experiment(configs, params, cpus, int(self.on_gpu), protocol)
                 for protocol in (Protocol.OUTER, setup.protocol)  # A bag hides a fold's error.
             }
-            before |= {name for name in sys.modules if name.partition(".")[0] == "ray"}
             with logged("Warming up"):
                 for self._experiment in experiments.values():
                     self._warm_up()
-        self._imported = {name.partition(".")[0] for name in sys.modules.keys() - before}
+        self._imported = _libraries(model, spec_for(self.settings).modules)
         gc.collect()  # Otherwise a full collection of the imports' objects lands in a timed split.
         gc.freeze()
 
@@ -116,9 +117,8 @@ class AutoGluonEngine:
                 traceback.print_exc()
 
     def _packages(self) -> dict[str, str]:
-        """What the model imported for itself, and what every model stands on."""
         found = {}
-        for name in sorted({"autogluon.tabular", "sklearn", "tabarena", *self._imported}):
+        for name in [*self._imported, "autogluon.tabular", "sklearn", "tabarena"]:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError):
                 found[_PIP_NAMES.get(name, name)] = importlib.metadata.version(
                     _PIP_NAMES.get(name, name)
@@ -141,6 +141,15 @@ class AutoGluonEngine:
             raise InputError(
                 f"it needs {name}, which is missing. Install it with `{command}`."
             ) from error
+
+
+def _libraries(model: type, modules: Sequence[str]) -> list[str]:
+    """Those that the model's own files name, and that its warm-up has imported."""
+    own = (each.__module__ for each in model.__mro__[:-1])
+    files = (sys.modules[name].__file__ for name in own if not name.startswith(_FRAMEWORK))
+    named = {name for file in files if file for name in imports(Path(file))}
+    named |= {module.partition(".")[0] for module in modules}
+    return sorted(named.intersection(sys.modules) - {"numpy", "pandas", "scipy", "psutil"})
 
 
 def resolve(key: str, dotted: str) -> Any:

@@ -2,7 +2,7 @@
 
 from harness.errors import Status
 from harness.plurals import counted
-from harness.scores import gates
+from harness.scores import accuracy, gates
 from harness.scores.comparison import Comparison
 from harness.scores.gates import Gate
 from harness.scores.speed import Speedup, Verdict
@@ -48,7 +48,9 @@ def _predictions(summary: Summary) -> tuple[bool, str]:
     everyone = summary.comparisons.values()
     bound = [each for each in everyone if each.must_match or each.all_identical]
     if not bound:
-        return False, "other settings, other predictions"
+        found = {each.accuracy.mean.verdict for each in everyone if each.accuracy}
+        is_clear = len(found) == 1 and found <= {accuracy.Verdict.BETTER, accuracy.Verdict.WORSE}
+        return False, f"other settings, {found.pop() if is_clear else 'other predictions'}"
     if all(each.all_identical for each in bound):
         return True, "identical predictions" + " at equal settings" * (len(bound) < len(everyone))
     if varying := [each for each in bound if each.baseline_varies]:

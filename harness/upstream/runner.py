@@ -105,6 +105,7 @@ def _artifacts(out: dict[str, Any]) -> dict[str, np.ndarray]:
     if bag := found.get("bag_info"):
         arrays["pred_test_per_child"] = np.stack(bag["pred_proba_test_per_child"])
         arrays["child_of_val"] = np.zeros(len(found["y_val"]), np.int8)
-        for child, rows in enumerate(bag["val_idx_per_child"]):
+        # A refitted bag has one child, whose rows are numbered in another way.
+        for child, rows in enumerate(bag["val_idx_per_child"][1:], 1):
             arrays["child_of_val"][rows] = child
     return {name: np.asarray(array) for name, array in arrays.items()}

@@ -7,7 +7,7 @@ from harness.assets.git import git
 from harness.assets.sources import Sources
 from harness.config import Variant
 from harness.config.compose import compose
-from harness.errors import InputError
+from harness.errors import InputError, redact
 from harness.models.sdm import PACKAGE
 
 from .repositories import Repository
@@ -155,4 +155,4 @@ def test_a_partial_clone_is_completed_apart_or_named(repo, tmp_path):
 
 
 def test_a_token_in_a_url_is_not_recorded():
-    assert without_credentials("https://me:secret@example.org/x.git") == "https://example.org/x.git"
+    assert redact("https://me:secret@example.org/x.git") == "https://example.org/x.git"

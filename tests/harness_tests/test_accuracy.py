@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from harness.config import Gates
-from harness.report import markdown, plots, wording
+from harness.report import heading, markdown, plots
 from harness.scores import identity
 from harness.scores.summary import summarise
 
@@ -39,26 +39,27 @@ def test_the_interval_allows_for_overlapping_folds():
     ("factor", "verdict", "wins"), [(1.1, "less accurate", 0), (0.9, "more accurate", 4)]
 )
 def test_one_verdict_with_wins_and_elo(factor, verdict, wins):
-    _, summary = summary_of(factor)
+    run, summary = summary_of(factor)
     found = summary.comparisons["head"].accuracy
     assert (found.mean.verdict, found.wins, found.losses) == (verdict, wins, 4 - wins)
     assert found.elo.change == summary.variants["head"].elo - summary.variants["base"].elo
     assert {np.sign(found.elo.low), np.sign(found.elo.high)} == {np.sign(1 - factor)}
-    text = markdown.headline(summary)
+    text = markdown.headline(run, summary)
     assert (f"Accuracy: {verdict}, error " in text, "1 - ROC AUC" in text) == (True, True)
 
 
 @pytest.mark.parametrize(
-    ("factor", "noise", "title"),
+    ("factor", "noise", "title", "failures"),
     [
-        (1.0, 0.001, "Passed: predictions differ, and the mean error is at most 1.0% higher"),
-        (1.1, 0.01, "FAILED: head: over 1.0% more error on the mean, t0, t1, t2, t3"),
-        (1.05, 0.3, "FAILED: head: cannot rule out over 1.0% more error on the mean"),
+        (1.0, 0.001, "Passed: predictions differ, error within its limit", []),
+        (1.1, 0.01, "FAILED: less accurate", ["over 1.0% more error on the mean, t0, t1, t2, t3"]),
+        (1.05, 0.3, "FAILED: less accurate", ["cannot rule out over 1.0% more error on the mean"]),
     ],
 )
-def test_the_error_gate(factor, noise, title):
+def test_the_error_gate(factor, noise, title, failures):
     _, summary = summary_of(factor, noise, gates=Gates(max_error_increase=0.01))
-    assert wording.title(summary) == title
+    assert heading.title(summary) == f"{title}; no clear change in speed"
+    assert summary.comparisons["head"].gate_failures == failures
 
 
 def test_errors_of_zero():
@@ -73,8 +74,8 @@ def test_seeded_weights_get_no_verdict_no_gate_and_no_ranking(request):
         run, summary = summary_of(1.1, tables=1, weights=weights)
         drawn[weights] = "elo" in dict(plots.figures(run, summary))
     assert drawn == {"pretrained": True, "seeded": False}
-    text = markdown.headline(summary)
-    assert ("| differs: " in text, "accurate" in text) == (True, False)
+    text = markdown.headline(run, summary)
+    assert ("| differs " in text, "accurate" in text) == (True, False)
     lab = request.getfixturevalue("lab")
     assert (lab.run("gates.max_error_increase=0.01"), lab.journal()) == (2, [])
     assert "needs trained weights" in lab.output

@@ -6,7 +6,7 @@ import pytest
 
 from harness.config import Config, Variant
 from harness.config.compose import compose
-from harness.plan import arms
+from harness.config.models import arms
 from tests.conftest import ROOT
 
 
@@ -18,15 +18,18 @@ from tests.conftest import ROOT
         ("model.sise=small", "Did you mean model.size?"),
         ("precision=bf16", "Did you mean model.precision?"),
         ("+variants.x.model.presision=bf16", "Did you mean variants.x.model.precision?"),
-        ("variants.graph.model.precision=fp8", "variants.graph.model.precision=fp8: choose"),
+        (
+            "variants.graph.model.precision=fp8",
+            "variants.graph.model.precision=fp8: it must be 'fp16'",
+        ),
         ("variants.graph.model.num_estimators=many", "many"),
         ("variants.graph.env.CUDA_VISIBLE_DEVICES=1", "which the harness sets"),
         ("model.inference=cached", "fitted_recipe, stateless, kv_cache"),
-        ("model.name=tabpfn", "kumo, tabiclv2"),
+        ("model.name=tabpfn", "kumo, sklearn, tabarena, tabiclv2"),
         ("model.num_estimators=2,4", "--multirun"),
         ("+variants.mine.grap=full", "grap"),
         ("max_splits=many", "many"),
-        ("max_splits=0", "above 0"),
+        ("max_splits=0", "greater than 0"),
         ("model.size=tiny", "small, medium, large"),
         ("suite=openml", "tabarena"),
         ("candidates=[fast]", "no variant 'fast'"),
@@ -39,12 +42,22 @@ from tests.conftest import ROOT
         ("variants.graph.ref=main", "repo with ref"),
         ("variants.graph.release=latest", "no version number"),
         ("words", "Bad config"),
+        ("suite.tasks=[1]", "does not apply to suite=files"),
+        ("subset=huge", "choose from lite, tiny"),
+        ("subset=classification", "No table here is in subset=classification"),
+        ("protocol=inner", "'outer' or 'bagged'"),
+        ("steps=3", "`harness history` alone"),
+        ("model.estimator_batch_size=amd", "above 0, or nvidia"),
+        ("variants.graph.requirements=[torch=2]", "is no requirement"),
+        ("variants.graph.python=/nowhere/python", "no such program"),
     ],
 )
-def test_bad_config_is_refused_before_anything_is_written(lab, override, message):
+def test_bad_config_is_refused_and_leaves_only_its_cause(lab, override, message):
     assert lab.run(override) == 2
     assert message in lab.output
-    assert not lab.out.exists()
+    assert [path.name for path in lab.out.iterdir()] == ["report.md"]
+    heading, _, cause = (lab.out / "report.md").read_text().partition("\n\n")
+    assert (heading.startswith("## Refused"), message in cause.replace("\\", "")) == (True, True)
 
 
 def test_paths_and_names_are_taken_as_typed():

@@ -31,20 +31,26 @@ def test_bisect_finds_the_commit_skips_what_it_must_and_resumes(lab, repo):
     repo.commit({CODE: "SHIFT = 1\nSLOWDOWN = 2"})
     (repo.path / CODE).write_text("unsaved work")
     assert command(lab, "bisect", repo, good, "main") == 0
-    assert f"The first commit that changes the predictions is:\n  {changed} change\n" in lab.stdout
+    assert (
+        f"changes the predictions against GOOD, and its parent does not:\n  {changed} "
+        in lab.stdout
+    )
     assert not (lab.out / changed[:12]).exists() or not (lab.out / docs[:12]).exists()
     assert (repo.path / CODE).read_text() == "unsaved work"
 
     lab.forget()
     assert command(lab, "bisect", repo, f"{good}..main", "gates.max_slowdown=0.5") == 0
-    assert f"that is slower is:\n  {git(repo.path, 'rev-parse', 'HEAD')}" in lab.stdout
+    assert (
+        f"is slower against GOOD, and its parent does not:\n  {git(repo.path, 'rev-parse', 'HEAD')}"
+        in lab.stdout
+    )
     assert lab.journal() == []
 
     git(repo.path, "checkout", "-qf", broken)
     after = repo.commit({CODE: "SHIFT = 2"})
     assert command(lab, "bisect", repo, good, after) == 3
     assert f"Skipped {broken[:12]} (change), which does not build or run" in lab.stdout
-    assert f"cannot be told apart:\n  {broken} change\n  {after} change\n" in lab.stdout
+    assert f"where its parent does not:\n  {broken} change\n  {after} change\n" in lab.stdout
 
 
 def test_bisect_needs_a_bad_commit_after_the_good_one(lab, repo):

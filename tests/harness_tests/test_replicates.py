@@ -95,7 +95,8 @@ def test_a_gate_calls_nothing_slower_that_the_verdict_does_not():
     times = np.ones((1, 2, 2, 9)) * [[1], [1.03]]
     summary = summarise(run_in_memory(times, gates=Gates(max_slowdown=0.02)))
     assert summary.comparisons["head"].geometric_mean.verdict == "no clear change"
-    assert wording.title(summary).startswith("FAILED: head: cannot rule out being over 2.0% slower")
+    failure = summary.comparisons["head"].gate_failures[0]
+    assert failure.startswith("cannot rule out being over 2.0% slower")
 
 
 def test_a_cache_that_every_call_bypassed_gets_no_verdict(lab):

@@ -40,8 +40,8 @@ class Page(HTMLParser):
 def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
     run = made_up_run(tmp_path / "deep" / "run", HOSTILE, candidates=3).path
     assert main(["report", str(run)]) == 0
-    page, drawn = Page(run / "report.html"), set(plots.NAMES) - {"elo", "profile"}
-    assert page.texts[0] == "Passed: identical predictions"
+    page, drawn = Page(run / "report.html"), set(plots.NAMES) - {"elo", "profile", "scaling"}
+    assert page.texts[0].startswith("Passed: identical predictions; ")
     assert "script" not in page.tags
     assert set(HOSTILE) <= set(page.texts)
     assert [link[:19] for link in page.links] == ["data:image/svg+xml;"] * len(drawn)

@@ -39,7 +39,7 @@ def test_settings_variables_and_threads_reach_one_variants_workers(lab):
         (
             "model.precision=bf16",
             0,
-            "## Done: the predictions of graph differ, and were not required",
+            "## Done: other settings, other predictions",
         ),
         ("model.seed=1", 0, "5 of 6 splits identical; its model settings differ"),
         ("model.inference=kv_cache", 0, "graph and eager are on different clocks"),
@@ -99,7 +99,7 @@ def test_the_config_the_help_and_the_version_are_printed(lab):
     printed = yaml.safe_load(lab.stdout)
     assert (printed["model"]["name"], printed["max_splits"]) == ("tabiclv2", 2)
     for option, expected in {
-        "--help": ("model=kumo|tabiclv2", "model.inference ", "examples:"),
+        "--help": ("model=kumo|sklearn|tabarena|tabiclv2", "model.inference ", "examples:"),
         "--version": ("harness 0.",),
     }.items():
         with pytest.raises(SystemExit, match="0"):

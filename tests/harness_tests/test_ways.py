@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 import torch
 
-from harness.assets.weights import Weights
 from harness.config import Model
 from harness.dataset import TARGET
-from harness.engine import Setup
-from harness.engines.kumo import KumoEngine
+from harness.engine import Setup, Weights
 from harness.errors import InputError
-from harness.models.sdm import Inference, adapter, samples
+from harness.models import samples
+from harness.models.kumo.engine import KumoEngine
+from harness.models.sdm import Inference, adapter
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
 from harness.models.tabiclv2.engine import TabICLv2Engine

@@ -9,7 +9,8 @@ from tqdm import tqdm
 
 # A user's name is a secret only over HTTP, where tokens stand in its place.
 _CREDENTIALS = re.compile(
-    r"(?i)(?:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s:@]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?"
+    r"(?i)(?<=://)[^/\s:@]*:(?!\d+/)[^\s@]*@(?:[^\s@]*@(?=[^\s@]*/))*"
+    r"|(?:(?<=http://)|(?<=https://))[^/\s]*@"
 )
 _QUERY = re.compile(r"(?i)(https?://[^\s?#]*)\?[^\s#'\"]*[^\s#'\".:,;\]]")
 

@@ -16,7 +16,7 @@ import torch
 
 from graphcache import GraphCache
 from harness import accelerate
-from harness.assets.weights import Weights
+from harness.engine import Weights
 from harness.upstream import sdm
 
 TABLES = {"coil2000": (9822, 80, 5), "heloc": (10459, 23, 0), "splice": (3190, 0, 60)}

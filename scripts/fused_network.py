@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from harness.acceleration.fusion import Fusion
-from harness.assets.weights import Weights
+from harness.engine import Weights
 from harness.upstream import sdm
 
 SHAPES = {"coil2000": (9822, 85), "heloc": (10459, 23)}

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from graphcache import GraphCache
-from harness.assets.weights import Weights
 from harness.config import Model
+from harness.engine import Weights
 from harness.models.kumo.engine import KumoEngine
 from harness.upstream import sdm
 

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from harness import accelerate
-from harness.assets.weights import Weights
+from harness.engine import Weights
 from harness.upstream import sdm
 
 TRAIN_ROWS, QUERY_ROWS, COLUMNS = 512, 256, 8

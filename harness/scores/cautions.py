@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from harness.plurals import counted
 from harness.scores.identity import Difference
 from harness.scores.standing import Pool
-from harness.store.compatibility import field_differences, loaded_weights
+from harness.store.compatibility import field_differences, loaded_packages, loaded_weights
 from harness.store.run import Run
 
 
@@ -52,15 +52,22 @@ def warnings(run: Run) -> list[str]:
             found.append(
                 "This copy holds no predictions, so identity rests on their recorded hashes."
             )
-    # A commit only names the code, and two may hold the same.
-    variants = {
-        name: dataclasses.replace(each, source=dataclasses.replace(each.source, commit=None))
-        for name, each in run.experiment.variants.items()
-    }
-    for a, b in itertools.combinations(variants, 2):
-        if not any(field_differences("", variants[a], variants[b])):
-            found.append(f"{a} and {b} run the same code, so any gap between them is noise.")
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys([*found, *_same_code(run)]))
+
+
+def _same_code(run: Run) -> Iterator[str]:
+    """Only where hashes show it. A commit merely names the code, and two may hold the same."""
+    hashed = {}
+    for name, variant in run.experiment.variants.items():
+        model = run.experiment.model_of(name)
+        is_ours = model.facts.is_built_in and not model.custom_engine
+        if variant.source.code_sha256 if is_ours else variant.outside_sha256:
+            source = dataclasses.replace(variant.source, commit=None)
+            imported = loaded_packages(run.results.values(), name)
+            hashed[name] = {"code": dataclasses.replace(variant, source=source), "with": imported}
+    for a, b in itertools.combinations(hashed, 2):
+        if not any(field_differences("", hashed[a], hashed[b])):
+            yield f"{a} and {b} run the same code, so any gap between them is noise."
 
 
 def of_pool(pool: Pool, run: Run) -> Iterator[str]:

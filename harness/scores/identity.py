@@ -70,12 +70,14 @@ def differences(run: Run) -> dict[str, list[Difference]]:
     found: dict[str, dict[tuple[str, int, int], Difference]] = {
         name: {} for name in run.experiment.candidates
     }
+    results = [result for witness in run.witnesses for result in witness.results.values()]
+    varying = {result.name for result in results if result.baseline_repeats is False}
     for witness in run.witnesses:
         for result in witness.results.values():
             stored = witness.predictions(result.name) if result.rows else None
             for name, change in _differences(result, stored, run):
                 place = change.dataset, change.repeat, change.fold
-                change.baseline_varies = result.baseline_repeats is False
+                change.baseline_varies = result.name in varying and not result.baseline_repeats
                 if place not in found[name] or change.gravity > found[name][place].gravity:
                     found[name][place] = change
     return {name: list(changes.values()) for name, changes in found.items()}

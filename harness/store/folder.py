@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -28,10 +28,13 @@ from harness.store.records import (
     Experiment,
     Failure,
     Launch,
+    Machine,
     PoolKind,
     Predictions,
     References,
+    SplitRecord,
     prediction_key,
+    prediction_sha256,
 )
 from harness.store.run import Run
 from harness.store.schema import from_json, to_json
@@ -145,11 +148,10 @@ class RunFolder:
 
     def keep_as_replaced(self, holder: "RunFolder", name: str) -> None:
         """For a result that gives way to another. A difference that it shows must stay known."""
-        if holder.file("datasets", name).exists():
-            kept = RunFolder(self.path / "replaced" / f"{time.time_ns()}-{uuid.uuid4().hex[:4]}")
-            for kind in ("predictions", "datasets"):
-                if holder.file(kind, name).is_file():
-                    disk.copy_file(holder.file(kind, name), kept.file(kind, name))
+        kept = RunFolder(self.path / "replaced" / f"{time.time_ns()}-{uuid.uuid4().hex[:4]}")
+        for kind in ("predictions", "datasets"):
+            if holder.file(kind, name).is_file():
+                disk.copy_file(holder.file(kind, name), kept.file(kind, name))
 
     def replaced(self) -> list["RunFolder"]:
         return [RunFolder(path) for path in sorted(self.path.glob("replaced/*"))]
@@ -238,15 +240,18 @@ class RunFolder:
         """This folder's own results, without those of its replicates."""
         whole = self.results(experiment)
         short = {name: result for name, result in whole.items() if result.out_of_memory}
-        rest = (
-            self._measurements(d, experiment) for d in experiment.datasets if d.name not in whole
-        )
-        hashes_alone = Run(experiment, {each.name: each for each in rest if each}, lambda _: None)
+        hashes_alone = Run(experiment, {}, lambda _: None)
+        values_alone = Run(experiment, {}, self.predictions)
+        for dataset in (each for each in experiment.datasets if each.name not in whole):
+            if result := self._measurements(dataset, experiment):
+                hashes_alone.results[dataset.name] = result
+            elif stored := self.predictions(dataset.name):
+                values_alone.results[dataset.name] = _untimed_result(dataset, experiment, stored)
         return Run(
             experiment,
             {name: result for name, result in whole.items() if name not in short},
             self.predictions,
-            untimed=[Run(experiment, short, self.predictions), hashes_alone],
+            untimed=[Run(experiment, short, self.predictions), hashes_alone, values_alone],
             out_of_memory=short,
         )
 
@@ -345,6 +350,24 @@ def read_pool(path: Path) -> pd.DataFrame | None:
 def by_repeat(pool: pd.DataFrame) -> pd.DataFrame:
     """TabArena numbers a dataset's splits through, three to a repeat."""
     return pool.assign(repeat=pool["fold"] // 3, fold=pool["fold"] % 3)
+
+
+def _untimed_result(dataset: Dataset, experiment: Experiment, stored: Predictions) -> DatasetResult:
+    """All that predictions tell once their measurements are lost. It names no worker."""
+    unknown: dict[str, Any] = dict.fromkeys(("metric_error", "time_train_s", "time_infer_s"), 0.0)
+    rows = [
+        SplitRecord(
+            variant=variant,
+            **dataset.place(split),
+            **unknown,
+            metric="",
+            n_test=split.n_test,
+            prediction_sha256=prediction_sha256(stored[key]),
+        )
+        for variant, split in itertools.product(experiment.variants, dataset.splits)
+        if (key := prediction_key(variant, split.name)) in stored
+    ]
+    return DatasetResult(dataset.name, dataset.fingerprint, rows, {}, {}, Machine(""))
 
 
 def _may_precede_a_run(entry: Path) -> bool:

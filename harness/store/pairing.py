@@ -63,7 +63,6 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
     )
     experiment = with_shared_replicates(experiment, (run.experiment for run in runs))
     experiment.datasets = [d for d in experiment.datasets if d.name not in first.out_of_memory]
-    splits = {dataset.name: dataset.splits for dataset in experiment.datasets}
 
     checks = [
         dataclasses.replace(check, variant=arm)
@@ -78,8 +77,9 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
         for arm, (run, variant) in arms.items():
             own = run.results[name]
             paired.rows += [dataclasses.replace(row, variant=arm) for row in own.rows_of(variant)]
-            paired.workers[arm] = dataclasses.replace(own.workers[variant], machine=own.machine)
-            paired.graphs[arm] = own.graphs[variant]
+            if worker := own.workers.get(variant):
+                paired.workers[arm] = dataclasses.replace(worker, machine=own.machine)
+                paired.graphs[arm] = own.graphs[variant]
         paired.way_checks, paired.out_of_memory = checks, None
         if variants[0] != first.experiment.baseline:  # That was found of another variant.
             paired.baseline_repeats = None
@@ -90,16 +90,16 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
         for arm, (run, variant) in arms.items():
             if (stored := run.predictions(name)) is None:
                 return None
-            for split in splits[name]:
-                found[prediction_key(arm, split.name)] = stored[prediction_key(variant, split.name)]
+            for row in run.results[name].rows_of(variant):
+                found[prediction_key(arm, row.split)] = stored[prediction_key(variant, row.split)]
         return found
 
     def has_both(name: str) -> bool:
-        return all(name in r.results and v in r.results[name].workers for r, v in arms.values())
+        return all(name in r.results and r.results[name].rows_of(v) for r, v in arms.values())
 
     return Run(
         experiment,
-        {name: result(name) for name in splits if has_both(name)},
+        {d.name: result(d.name) for d in experiment.datasets if has_both(d.name)},
         predictions,
         pool=first.pool if first.pool is not None else second.pool,
         launches=[dataclasses.replace(x, command=None) for x in first.launches + second.launches],

@@ -28,7 +28,7 @@ _COMPACT = r"^(\d{4})(\d\d)(\d\d)[tT](\d\d)(\d\d)"
 def as_dates(written: pd.Series, order: str | None) -> pd.Series | None:
     spelt = written.str.lower()
     if spelt.str.match(_COMPACT).any():  # ISO 8601 without its marks, as in 20220118T093000.
-        spelt = spelt.str.replace(_COMPACT, r"\1-\2-\3t\4:\5", regex=True)
+        spelt = spelt.astype(object).str.replace(_COMPACT, r"\1-\2-\3t\4:\5", regex=True)
         spelt = spelt.str.replace(r"(:\d\d)(\d\d)", r"\1:\2", regex=True)
     dated = spelt.str.match(_MOMENT)
     if dated.mean() < MOSTLY:

@@ -109,6 +109,15 @@ class Lab:
     def run(self, *overrides):
         return self.harness(*self.arguments(*overrides))
 
+    def on_refs(self, command, repo, *words):
+        """`words` are the refs, then further overrides."""
+        refs = [word for word in words if "=" not in word]
+        shared = [word for word in self.arguments()[1:] if not word.startswith("candidates")]
+        return self.harness(command, "--repo", repo, *refs, *shared, *words[len(refs) :])
+
+    def report(self, out=None):
+        return (Path(out or self.out) / "report.md").read_text()
+
     def start(self, *overrides, **options):
         command = [sys.executable, "-m", "harness", *self.arguments(*overrides)]
         return subprocess.Popen(

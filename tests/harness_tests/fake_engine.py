@@ -15,7 +15,10 @@ class FakeEngine:
         self.script = json.loads(os.environ["FAKE_ENGINE"])
         self.setup, self.gpu = setup, os.environ["CUDA_VISIBLE_DEVICES"]
         seen = {name: os.environ.get(name) for name in ("OMP_NUM_THREADS", "MY_VARIABLE")}
-        self.note("start", model=vars(setup.model), env=seen, has_source=bool(setup.source))
+        seen_by = {"python": sys.executable, "compiled": os.environ["TORCHINDUCTOR_CACHE_DIR"]}
+        self.note(
+            "start", model=vars(setup.model), env=seen, has_source=bool(setup.source), **seen_by
+        )
         if self.gpu in self.script.get("dead_gpus", ()):
             raise RuntimeError("CUDA error: no device")
 
@@ -42,14 +45,17 @@ class FakeEngine:
             self.misbehave(self.script.get("faults", {}).get(self.dataset.name), predictions)
         self.note("end", dataset=self.dataset.name, position=position)
         seconds = (1 + position / 100) * self.script.get("seconds", {}).get(self.setup.name, 1)
-        code = vars(sys.modules["sdm"]) if "sdm" in sys.modules else {}
+        package = self.setup.source and sys.modules.get(self.setup.source.module)
+        code = vars(package) if package else {}
         seconds *= code.get("SLOWDOWN", 1)
-        predictions += code.get("SHIFT", 0)
+        predictions += code.get("SHIFT", 0) + code.get("NOISE", 0) * np.random.random()
+        if self.dataset.rows > self.script.get("max_rows", {}).get(self.setup.name, np.inf):
+            raise MemoryError("CUDA out of memory")
         fit_s = self.script.get("fit_seconds", {}).get(self.setup.name, 0.0)
         times = {"time_train_s": fit_s, "time_infer_s": seconds}
         if peak := self.script.get("memory", {}).get(self.setup.name):
             times["peak_memory_bytes"] = peak
-        return {"metric": "rmse", "metric_error": 0.5, **times}, predictions
+        return {"metric": "rmse", "metric_error": code.get("ERROR", 0.5), **times}, predictions
 
     def close(self):
         passed = {"part": "network", "layout": "any", "state": "bypassed", "reason": "", "calls": 3}

@@ -24,11 +24,11 @@ class Repository:
         git(path, "config", "user.email", "test@example.org")
         self.commit({"pyproject.toml": self.PROJECT})
 
-    def commit(self, files):
+    def commit(self, files, subject="change"):
         for name, text in files.items():
             (self.path / name).write_text(text)
         git(self.path, "add", "-A")
-        git(self.path, "commit", "-q", "-m", "change")
+        git(self.path, "commit", "-q", "-m", subject)
         return git(self.path, "rev-parse", "HEAD")
 
     def branch(self, name, files):

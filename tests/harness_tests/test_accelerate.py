@@ -13,7 +13,7 @@ import torch
 
 from graphcache.tensors import rebuild
 from harness import accelerate
-from harness.assets.weights import Weights
+from harness.engine import Weights
 from harness.upstream.sdm import build
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
 

@@ -117,3 +117,25 @@ def test_every_key_is_documented():
     for name, value in dataclasses.asdict(Config()).items():
         keys = [f"{name}.{key}" for key in value] if value and isinstance(value, dict) else [name]
         assert [key for key in keys if f"`{key}" not in manual] == []
+
+
+def test_no_key_is_ignored_in_silence(lab):
+    assert lab.harness("run", "suite=tabarena", "suite.problem_type=regression") == 2
+    assert "suite.problem_type does not apply to suite=tabarena" in lab.output
+    assert lab.harness("run", "model=sklearn", "model.regressor=a.B", "model.precision=bf16") == 2
+    assert "model.precision does not apply to model=sklearn" in lab.output
+    assert lab.run("-m", "model.num_estimators=2,4", "model.num_estimators=8") == 2
+    assert "swept and given again" in lab.output
+    assert lab.run("slurm.partition=short", "dry_run=true") == 0
+    assert "slurm.partition does nothing in this run. It needs launcher=slurm" in lab.output
+
+
+def test_an_exported_thread_count_is_followed_and_no_variants_share_what_they_compile(
+    lab, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(lab.folder))
+    assert lab.run("datasets=[a]") == 0
+    workers = lab.journal("start")
+    assert [worker["env"]["OMP_NUM_THREADS"] for worker in workers] == ["3", "3"]
+    assert len({str(lab.folder), *(worker["compiled"] for worker in workers)}) == 3

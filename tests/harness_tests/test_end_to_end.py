@@ -9,8 +9,8 @@ import sdm
 import sdm.models.kumo.tabular.model as kumo
 import torch
 
-from harness.assets.weights import Weights
 from harness.config import Model
+from harness.engine import Weights
 from harness.models.kumo import SPEC
 from harness.models.kumo.engine import KumoEngine
 from harness.upstream import hub
@@ -132,9 +132,8 @@ def test_a_branch_that_spoils_a_way_that_is_not_timed_fails(lab, small_run, thin
     repo.branch("zeroed", {MODEL_FILE: source + PATCH.format(spoil)})
     options = ["model.weights=seeded", "references=false", "max_splits=1"]
     assert lab.harness("compare", "--repo", repo.path, "main", "zeroed", *small_run, *options) == 1
-    assert lab.stdout.startswith(
-        "## FAILED: head: kv_cache predictions differ on 6 of 6 small tables\n"
-    )
+    assert lab.stdout.startswith("## FAILED: predictions differ; ")
+    assert "Failed: kv_cache predictions differ on 6 of 6 small tables." in lab.stdout
     assert "1 of 1 split identical; stateless, untimed, on 6 of 6 small tables" in lab.stdout
 
 

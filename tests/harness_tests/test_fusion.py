@@ -21,9 +21,9 @@ from graphcache import State
 from harness import accelerate
 from harness.acceleration.fusion import Fusion, levels, replacement
 from harness.acceleration.handle import FUSED
-from harness.assets.weights import Weights
 from harness.config import Model
 from harness.dataset import TARGET
+from harness.engine import Weights
 from harness.models import samples
 from harness.models.sdm import Inference
 from harness.models.sdm.graphs import Graphs

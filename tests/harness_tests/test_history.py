@@ -1,4 +1,4 @@
-"""bisect, a range of commits, and a change that holds no code."""
+"""`harness history`."""
 
 import pytest
 
@@ -10,74 +10,63 @@ CODE = "sdm/__init__.py"
 
 
 @pytest.fixture
-def repo(lab):
+def repo(lab, monkeypatch):
     lab.tables("a")
+    monkeypatch.setattr("harness.report.plots.render", lambda _: {"png": b"", "svg": b""})
     return Repository(lab.folder / "repo")
 
 
-def command(lab, name, repo, *words):
-    refs = [word for word in words if "=" not in word]
-    overrides = [word for word in lab.arguments()[1:] if not word.startswith("candidates")]
-    return lab.harness(name, "--repo", repo.path, *refs, *overrides, *words[len(refs) :])
+def grow(repo, count, changes):
+    """`changes` has the new code by the commit's number. The other commits are of the docs."""
+    return {
+        number: repo.commit(
+            {CODE: changes[number]} if number in changes else {"README.md": f"{number} of {count}"},
+            f"Commit <{number}>",
+        )
+        for number in range(1, count + 1)
+    }
 
 
-def test_bisect_finds_the_commit_skips_what_it_must_and_resumes(lab, repo):
+def listed(lab):
+    """What is said of each commit that the report names."""
+    table = lab.report().partition("\n\n")[2].partition("\n\n")[0]
+    rows = [[cell.strip() for cell in line.split("|")] for line in table.splitlines()[2:]]
+    return {row[1]: row[4] for row in rows}
+
+
+def test_of_a_hundred_commits_it_names_three_and_later_runs_only_the_new(lab, repo):
     good = git(repo.path, "rev-parse", "HEAD")
-    repo.commit({"README.md": "docs"})
-    broken = repo.commit({CODE: "raise ImportError"})
-    repo.commit({CODE: "STEP = 1"})
-    changed = repo.commit({CODE: "SHIFT = 1"})
-    docs = repo.commit({"README.md": "more docs"})
-    repo.commit({CODE: "SHIFT = 1\nSLOWDOWN = 2"})
-    (repo.path / CODE).write_text("unsaved work")
-    assert command(lab, "bisect", repo, good, "main") == 0
-    assert (
-        f"changes the predictions against GOOD, and its parent does not:\n  {changed} "
-        in lab.stdout
-    )
-    assert not (lab.out / changed[:12]).exists() or not (lab.out / docs[:12]).exists()
-    assert (repo.path / CODE).read_text() == "unsaved work"
+    changes = {
+        20: "SLOWDOWN = 1.2",
+        40: "SLOWDOWN = 1.2\nHARMLESS = 1",
+        60: "SLOWDOWN = 0.6",
+        80: "SLOWDOWN = 0.6\nSHIFT = 1",
+    }
+    commits = grow(repo, 100, changes)
+    expected = {
+        commits[20][:12]: "slower: inference time +20.0%",
+        commits[60][:12]: "faster: inference time -50.0%",
+        commits[80][:12]: "predictions change on 3 of 3 splits",
+    }
+    assert lab.on_refs("history", repo.path, f"{good}..main") == 0
+    assert (lab.stdout.partition("\n")[0], listed(lab)) == ("## 3 changes in 100 commits", expected)
+    assert len(list(lab.out.glob("builds/*"))) == len(changes)
+    assert "Commit &lt;20&gt;" in (lab.out / "report.html").read_text()
 
     lab.forget()
-    assert command(lab, "bisect", repo, f"{good}..main", "gates.max_slowdown=0.5") == 0
-    assert (
-        f"is slower against GOOD, and its parent does not:\n  {git(repo.path, 'rev-parse', 'HEAD')}"
-        in lab.stdout
-    )
-    assert lab.journal() == []
-
-    git(repo.path, "checkout", "-qf", broken)
-    after = repo.commit({CODE: "SHIFT = 2"})
-    assert command(lab, "bisect", repo, good, after) == 3
-    assert f"Skipped {broken[:12]} (change), which does not build or run" in lab.stdout
-    assert f"where its parent does not:\n  {broken} change\n  {after} change\n" in lab.stdout
+    grow(repo, 2, {2: changes[80] + "\nHARMLESS = 1"})
+    assert lab.on_refs("history", repo.path, f"{good}..main") == 0
+    assert listed(lab) == expected
+    assert [each["variant"] for each in lab.journal("start")].count("head") == 1
+    assert lab.on_refs("history", repo.path, f"{good}..main", "max_splits=2") == 2
+    assert "a history of other settings: max_splits" in lab.output
 
 
-def test_bisect_needs_a_bad_commit_after_the_good_one(lab, repo):
-    repo.commit({CODE: "STEP = 1"})
-    for refs, said in {
-        ("main~1", "main"): "passes every gate",
-        ("main", "main~1"): "Give the older one first",
-        ("main", "WORKTREE"): "Commit it",
-    }.items():
-        assert (command(lab, "bisect", repo, *refs), said in lab.output) == (2, True)
-
-
-def test_a_range_is_one_run_with_each_commit_that_changes_the_code(lab, repo):
-    slow = repo.commit({CODE: "SLOWDOWN = 2"})
-    repo.commit({"README.md": "docs"})
-    fast = repo.commit({CODE: "SLOWDOWN = 0.5"})
-    assert command(lab, "compare", repo, "main~3..main") == 0
-    found = {name: each["speedups"]["a"] for name, each in lab.summary()["comparisons"].items()}
-    assert found == pytest.approx({f"c1-{slow[:7]}": 0.5, f"c3-{fast[:7]}": 2})
-
-
-def test_a_change_to_the_docs_may_pass_at_once_but_one_to_a_data_file_runs(lab, repo):
-    repo.branch("docs", {"README.md": "docs"})
-    repo.branch("tuned", {"sdm/blocks.json": "[64]"})
-    assert command(lab, "compare", repo, "main", "docs") == 2
-    assert command(lab, "compare", repo, "main", "docs", "pass_same_code=true") == 0
-    report = (lab.out / "report.md").read_text()
-    assert (report.startswith("## Skipped"), "Passed" in report, lab.journal()) == (True, False, [])
-    assert command(lab, "compare", repo, "main", "tuned", "pass_same_code=true") == 0
-    assert (lab.out / "report.md").read_text().startswith("## Passed")
+def test_steps_narrows_in_on_a_change_and_a_broken_commit_stays_a_suspect(lab, repo):
+    changes = {n: f"STEP = {n}\nSLOWDOWN = {1 + (n > 6)}" for n in range(1, 9)}
+    commits = grow(repo, 8, changes | {6: "raise ImportError"})
+    assert lab.on_refs("history", repo.path, "main~8..main", "steps=2") == 0
+    either = f"{commits[7][:12]} or {commits[6][:12]}"
+    assert listed(lab) == {either: "slower: inference time +100.0%"}
+    assert f"Skipped {commits[6][:12]}" in lab.stdout
+    assert "4 commits were not timed" in lab.stdout

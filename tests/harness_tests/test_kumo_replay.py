@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from graphcache.runtime.guarded_graph import GuardedGraph
 from harness.acceleration import handle as accelerate
 from harness.acceleration.replay.calls import CALL, RECIPE_FIT
-from harness.assets.weights import Weights
 from harness.config import Model
+from harness.engine import Weights
 from harness.models.kumo.engine import KumoEngine
 from harness.models.sdm import graphs
 from harness.models.sdm.ways import WAYS

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from unittest.mock import Mock
 
 import pytest
 
@@ -81,3 +82,44 @@ def test_garbage_collection_rests_during_a_large_import_alone(tmp_path, monkeypa
     with pytest.raises(ImportError, match="False"):
         import_quickly("looks")
     assert gc.isenabled()
+
+
+@pytest.mark.parametrize(
+    ("limit", "minutes"),
+    [(30, 30), ("1:30", 2), ("2:00:00", 120), ("1-12", 2160), ("1-0:30", 1470)],
+)
+def test_submitit_knows_a_time_limit_that_is_given_to_sbatch(monkeypatch, limit, minutes):
+    """It takes a job that ends long before its own limit for pre-empted, and requeues it."""
+    from harness.running import slurm
+
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    config = compose([f"+slurm.sbatch.time='{limit}'"])
+    executor = slurm._executor(slurm.DatasetJob(None, [], config, "launch"))
+    script = executor._make_submission_file_text("true", "uid").splitlines()
+    assert [line for line in script if "--time=" in line] == [f"#SBATCH --time={minutes}"]
+    assert executor.parameters["time"] == minutes
+
+
+def test_a_jobs_result_may_show_up_late(monkeypatch, tmp_path):
+    from harness.running import slurm
+
+    job, work, dataset = Mock(), Mock(), Mock(splits=[0])
+    job.paths.result_pickle = tmp_path / "absent"
+    work.job.has_done.side_effect = [False, False, True]
+    monkeypatch.setattr(slurm, "_POLL_S", 0)
+    monkeypatch.setattr(slurm, "_ended", list)
+    monkeypatch.setattr(slurm, "_executor", lambda _: Mock(map_array=lambda *_: [job]))
+    done = []
+    assert slurm._submit_and_wait(work, [dataset], lambda each, _: done.append(each)) == []
+    assert done == [dataset]
+
+
+def test_an_old_driver_is_named_before_any_download(lab, monkeypatch):
+    lab.gpus(1)
+    tool = lab.folder / "bin" / "nvidia-smi"
+    tool.write_text(tool.read_text().replace("580.1", "570.86"))
+    monkeypatch.setattr("harness.running.devices._COMPATIBILITY", lab.folder / "absent")
+    monkeypatch.setattr("importlib.metadata.requires", lambda _: ["nvidia-cudnn-cu13==9.19"])
+    monkeypatch.setattr("harness.commands.run.make_plan", lambda *_: pytest.fail("it went on"))
+    assert lab.harness("run") == 2
+    assert "needs driver 580 or later, and this node has 570.86. Update" in lab.output

@@ -2,10 +2,11 @@ import os
 import subprocess
 import sys
 
+from harness.assets.git import commit_of
 from tests.conftest import ROOT
 
 
-def test_a_wheel_carries_its_configs_and_its_page(tmp_path):
+def test_a_wheel_carries_its_configs_its_page_and_its_commit(tmp_path):
     install = [
         "-m",
         "pip",
@@ -18,7 +19,9 @@ def test_a_wheel_carries_its_configs_and_its_page(tmp_path):
     ]
     subprocess.run([sys.executable, *install, ROOT], cwd=tmp_path, check=True)
     code = (
-        "import harness.cli as c; print(c.__file__); c.main(['run', 'suite=demo', 'dry_run=true'])"
+        "import harness.cli as c; print(c.__file__)\n"
+        "c.main(['run', 'suite=demo', 'dry_run=true'])\n"
+        "from harness.running.provenance import new_launch; print(new_launch().harness_commit)"
     )
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     output = subprocess.check_output(
@@ -27,3 +30,5 @@ def test_a_wheel_carries_its_configs_and_its_page(tmp_path):
     assert output.startswith(str(tmp_path / "site"))
     assert "4 datasets, 12 splits" in output
     assert (tmp_path / "site" / "harness" / "report" / "page.html").is_file()
+    if (ROOT / ".git").exists():
+        assert commit_of(ROOT, "HEAD") in output

@@ -137,7 +137,7 @@ def test_one_copy_of_the_experiment_is_enough_and_with_none_nothing_is_touched(l
 
 def test_results_that_cannot_be_read_are_set_aside_and_not_deleted(lab):
     assert lab.run("datasets=[a]", "candidates=[]") == 0
-    RunFolder(lab.out).file("predictions", "a").write_text("torn")
+    RunFolder(lab.out).file("datasets", "a").write_text("torn")
     assert lab.run("datasets=[b]", "candidates=[]", "model.seed=1") == 0
     assert sorted(path.suffix for path in (lab.out / "damaged").iterdir()) == [".json", ".npz"]
 
@@ -213,3 +213,12 @@ def test_diff_compares_two_finished_runs(lab):
     ):
         assert lab.harness("diff", first, run(f"other{index}", override)) == 2
         assert named in lab.output
+
+
+def test_diff_says_that_code_is_the_same_only_where_hashes_show_it(lab):
+    assert lab.run("candidates=[]", "datasets=[a]") == 0
+    assert (lab.harness("diff", lab.out, lab.out), "the same code" in lab.stdout) == (0, True)
+    experiment = (folder := RunFolder(lab.out)).experiment()
+    experiment.variants["eager"].outside_sha256 = None
+    folder.save_experiment(experiment)
+    assert (lab.harness("diff", lab.out, lab.out), "the same code" in lab.stdout) == (0, False)

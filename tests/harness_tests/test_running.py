@@ -23,7 +23,7 @@ def test_a_run_writes_its_folder_and_ends_on_the_summary(lab):
     header = "variant,dataset,repeat,fold,metric,metric_error,time_train_s,time_infer_s,"
     header += "n_test,prediction_sha256"
     assert (lab.out / "splits.csv").read_text().startswith(header)
-    assert json.loads((lab.out / "run.json").read_text())["format_version"] == 2
+    assert json.loads((lab.out / "run.json").read_text())["format_version"] == 3
     assert (lab.out / "report.md").read_text().startswith(lab.stdout)
     assert "no graph was captured" in lab.stdout.splitlines()[-1]
     assert [entry["dataset"] for entry in lab.journal("begin")] == ["b"] * 6 + ["a"] * 6
@@ -84,7 +84,7 @@ def test_one_changed_bit_fails_the_run_unless_a_tolerance_allows_it(lab):
     assert "a, repeat 0, fold 1 | 1 of 10" in lab.stdout
     assert lab.run("gates.tolerance=1e-12") == 1
     assert lab.run("gates.tolerance=1e-6") == 0
-    assert "but not identical" in lab.stdout
+    assert "within tolerance, not identical" in lab.stdout
 
 
 def test_report_compares_the_stored_predictions_again(lab):

@@ -1,5 +1,9 @@
 """Finding and building sources. test_end_to_end.py runs real ones."""
 
+import shutil
+import subprocess
+import sys
+
 import pytest
 
 from harness import disk
@@ -7,7 +11,7 @@ from harness.assets.git import git
 from harness.assets.sources import Sources
 from harness.config import Variant
 from harness.config.compose import compose
-from harness.errors import InputError, redact
+from harness.errors import InputError
 from harness.models.sdm import PACKAGE
 
 from .repositories import Repository
@@ -23,8 +27,7 @@ def repo(tmp_path):
 
 
 def compare(lab, repo, base, head, *overrides):
-    shared = [a for a in lab.arguments("datasets=[a]")[1:] if not a.startswith("candidates")]
-    return lab.harness("compare", "--repo", repo, base, head, *shared, *overrides)
+    return lab.on_refs("compare", repo, base, head, "datasets=[a]", *overrides)
 
 
 def test_every_kind_of_ref_names_its_commit_and_shares_one_build(repo, tmp_path):
@@ -154,5 +157,36 @@ def test_a_partial_clone_is_completed_apart_or_named(repo, tmp_path):
         built(clone, "two", tmp_path / "1")
 
 
-def test_a_token_in_a_url_is_not_recorded():
-    assert redact("https://me:secret@example.org/x.git") == "https://example.org/x.git"
+def test_a_build_holds_large_files_and_never_their_pointers(repo, tmp_path):
+    if not shutil.which("git-lfs"):
+        pytest.skip("git-lfs is not installed")
+    git(repo.path, "lfs", "install", "--local")
+    git(repo.path, "lfs", "track", "*.json")
+    repo.commit({"sdm/blocks.json": "[64]"})
+    assert (built(repo.path, "main", tmp_path / "1") / "blocks.json").read_text() == "[64]"
+
+
+def test_a_large_file_that_cannot_be_had_is_named(repo, tmp_path):
+    repo.commit({"sdm/blocks.json": "version https://git-lfs.github.com/spec/v1\noid sha256:0\n"})
+    with pytest.raises(InputError, match=r"sdm/blocks\.json is a Git LFS pointer"):
+        built(repo.path, "main", tmp_path)
+
+
+def test_a_data_file_is_part_of_the_stored_hash(repo, tmp_path):
+    repo.branch("tuned", {"sdm/blocks.json": "[64]"})
+    main, tuned = (
+        find_source(Variant(repo=str(repo.path), ref=ref), tmp_path) for ref in ("main", "tuned")
+    )
+    assert main.code_sha256 != tuned.code_sha256
+
+
+def test_the_next_build_clears_what_a_killed_one_left_but_not_a_live_one(tmp_path):
+    code = (
+        "import os, sys, pathlib; from harness import disk\n"
+        "with disk.new_folder(pathlib.Path(sys.argv[1])): os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "killed"], check=True)
+    (left,) = tmp_path.glob(".*.partial")
+    with disk.new_folder(tmp_path / "live") as live, disk.new_folder(tmp_path / "next"):
+        assert (left.exists(), live.exists()) == (False, True)
+    assert list(tmp_path.glob(".*.partial")) == []

@@ -71,7 +71,7 @@ SAME = {
     "truth in capitals": CLEAN.replace("True", "TRUE").replace("False", "FALSE"),
     **{
         f"dates {f}": TABLE.to_csv(index=False, date_format=f)
-        for f in ("%d.%m.%Y", "%m/%d/%y", "%d-%b-%Y", "%B %d, %Y")
+        for f in ("%d.%m.%Y", "%m/%d/%y", "%d-%b-%Y", "%B %d, %Y", "%Y%m%dT%H%M%S")
     },
 }
 
@@ -99,8 +99,8 @@ REFUSED = {
     "duplicate name 'Size'": CLEAN.replace("Count", "Size"),
     "suite.date_order": EARLY_DAYS.to_csv(index=False, date_format="%d/%m/%Y"),
     "suite.decimal": THOUSANDTHS.to_csv(index=False, sep=";", decimal=","),
-    "line 3, column 'Size', holds '2.2x5'": CLEAN.replace("2.25", "2.2x5"),
-    "which is no date": CLEAN.replace("2024-01-10", "2024-02-31"),
+    "Git LFS pointer": "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 40960\n",
+    "ARFF": "% made up\n@relation parts\n@attribute Label {a,b}\n@data\na\nb\n",
     "line 10 has 1 cell": CLEAN + "Source: our own survey\n",
     "row of units": CLEAN.replace("\n", "\n-,-,name,,,label\n", 1),
     "row of totals": CLEAN + "Total,28,,,,\n",
@@ -170,6 +170,21 @@ AS_WRITTEN = {
 @pytest.mark.parametrize("values", AS_WRITTEN.values(), ids=AS_WRITTEN)
 def test_what_a_conversion_would_spoil_stays_as_written(read, values):
     assert column_of(read, with_column(Size=values * 2)) == values * 2
+
+
+@pytest.mark.parametrize(
+    ("values", "odd"),
+    [
+        (["1.5", "2.2x5", *"345678"], "'2.2x5'"),
+        (["<2", *"345678", ">15"], "'<2' (line 2), '>15'"),
+        (["2024-02-31", *[f"2024-01-1{day}" for day in range(7)]], "'2024-02-31'"),
+        (["18.30.00", "22.00.00", "18.00.00", "09.15.00"] * 2, "'18.30.00'"),
+    ],
+)
+def test_what_is_not_plainly_numbers_or_dates_is_text_with_a_warning(read, capsys, values, odd):
+    assert column_of(read, with_column(Size=values)) == values
+    warning = capsys.readouterr().err
+    assert ("'Size'" in warning, odd in warning) == (True, True), warning
 
 
 @pytest.mark.parametrize("delimiter", ",;")

@@ -12,7 +12,7 @@ from harness.config.models import model_of
 from .conftest import FAKE
 
 TOY = """
-from harness.spec import ModelSpec
+from harness.models.base import ModelSpec
 SPEC = ModelSpec(title="Toy", engine="tests.harness_tests.fake_engine.FakeEngine")
 """
 
@@ -67,7 +67,7 @@ def test_a_model_outside_the_package(lab, monkeypatch):
     monkeypatch.syspath_prepend(lab.folder)
     arguments = [each for each in lab.arguments("model=toy") if each not in FAKE[:2]]
     assert lab.harness(*arguments, "--config-dir", lab.folder / "mine") == 0
-    assert "the engine's own weights. Toy, asked for 8 estimators" in lab.stdout
+    assert "the model's own weights. Toy, asked for 8 estimators" in lab.stdout
     assert ("Kumo" in lab.output, started(lab)["eager"]["has_source"]) == (False, False)
 
 

@@ -1,0 +1,102 @@
+"""What may import what, and the names that releases have promised."""
+
+import ast
+import importlib
+import re
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+SHIMS = (
+    "harness.engines",
+    "harness.models.base",
+    "harness.models.sdm.accelerate",
+    "graphcache.backend",
+    "graphcache.history",
+    "graphcache.host",
+)
+RELEASED = {
+    "graphcache": (
+        "GraphCache GraphCacheWarning LayoutStats Payback Policy ReadOnly State Trial opaque"
+    ),
+    "graphcache.backend": "Backend",
+    "graphcache.host": "HostBackend",
+    "graphcache.policy": "Decision Ledger Outlook Payback Policy Trial is_compute_bound",
+    "harness": "accelerate",
+    "harness.engines.kumo": "KumoEngine",
+    "harness.engines.protocol": "ChecksWays Engine NamesStages Setup",
+    "harness.models.base": "Checkpoints ModelSpec built_in spec_of",
+    "harness.models.sdm.engine": "SdmEngine",
+}
+
+
+def module_of(file):
+    return ".".join(file.relative_to(ROOT).with_suffix("").parts)
+
+
+def imported_by(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{each.name}" for each in node.names)
+
+
+def is_in(name, packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
+IMPORTS = {
+    module_of(file): set(imported_by(file))
+    for folder in ("harness", "graphcache", "scripts")
+    for file in (ROOT / folder).rglob("*.py")
+}
+
+
+def test_a_folder_imports_only_those_of_lower_layers():
+    """The layers are those of the manual's table, so that the two cannot part."""
+    rows = re.findall(r"(?m)^\| (\d+) \| `(\w+)", (ROOT / "docs/architecture.md").read_text())
+    layers = {name: int(layer) for layer, name in rows}
+    upward = [
+        (module, name)
+        for module, names in IMPORTS.items()
+        if module.startswith("harness.") and not module.startswith("harness.__")
+        for name in names
+        if name.startswith("harness.") and (own := module.split(".")[1]) != name.split(".")[1]
+        if layers[name.split(".")[1]] >= layers[own]
+    ]
+    assert (upward, len(layers) > 15) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("package", "others"),
+    [("graphcache", ["torch"]), ("harness.acceleration", ["torch", "triton", "graphcache", "sdm"])],
+)
+def test_the_libraries_stand_alone(package, others):
+    allowed = [package, *others, *sys.stdlib_module_names]
+    found = {name for module in IMPORTS if is_in(module, [package]) for name in IMPORTS[module]}
+    assert {name for name in found if not is_in(name, allowed)} == set()
+
+
+def test_nothing_uses_a_shim():
+    own = (names for module, names in IMPORTS.items() if not is_in(module, SHIMS))
+    assert {name for names in own for name in names if is_in(name, SHIMS)} == set()
+
+
+def test_generic_code_names_no_model():
+    # The first format had one model, so its migration must name it.
+    homes = ("models", "acceleration", "engines", "upstream.sdm", "store.migration")
+    naming = [
+        module_of(file)
+        for file in (ROOT / "harness").rglob("*.py")
+        if re.search(r"(?i)\bsdm|kumo|tabiclv2|structured.data", file.read_text())
+    ]
+    assert [name for name in naming if not is_in(name.removeprefix("harness."), homes)] == []
+
+
+@pytest.mark.parametrize("module", RELEASED)
+def test_released_names_import(module):
+    found = importlib.import_module(module)
+    assert [name for name in RELEASED[module].split() if not hasattr(found, name)] == []

@@ -185,7 +185,8 @@ class RunFolder:
         places = {(row.method, row.dataset, row.repeat, row.fold) for row in saved.rows}
         methods = {row.method for row in saved.rows}
         due = {(m, *dataset.place(s).values()) for m in methods for s in dataset.splits}
-        sound = all(0 <= row.metric_error < math.inf for row in saved.rows)
+        figures = (each for row in saved.rows for each in (row.metric_error, row.time_infer_s))
+        sound = all(0 <= each < math.inf for each in figures)
         return saved if sound and places == due and len(saved.rows) == len(due) else None
 
     def save_profile(self, profile: Profile) -> None:
@@ -312,9 +313,9 @@ class RunFolder:
         if run.experiment.pool_file:
             return read_pool(self.given_pool_file)
         if run.experiment.pool is PoolKind.REFERENCES:
-            saved = filter(None, map(self.references, run.finished))
-            rows = [row for references in saved for row in references.rows]
-            return pd.DataFrame(to_json(rows)) if rows else None
+            saved = [*map(self.references, run.finished)]
+            rows = [row for references in filter(None, saved) for row in references.rows]
+            return pd.DataFrame(to_json(rows)) if rows and all(saved) else None
         return self.official_pool()
 
     def official_pool(self) -> pd.DataFrame | None:

@@ -14,6 +14,7 @@ from hydra.core.config_store import ConfigStore
 
 from harness.cli import main
 from harness.report import plots
+from harness.store.folder import RunFolder
 
 FAKE = [
     "model.engine=tests.harness_tests.fake_engine.FakeEngine",
@@ -64,7 +65,7 @@ class Lab:
     def __init__(self, folder, monkeypatch, capsys):
         self.folder, self.monkeypatch, self.capsys = folder, monkeypatch, capsys
         self.out, self.manifest = folder / "run", folder / "manifest.csv"
-        self.output = ""
+        self.cache, self.output = Path(os.environ["HARNESS_CACHE"]), ""
         self.tables("a", "b")
         self.script()
 
@@ -123,6 +124,9 @@ class Lab:
         return subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
         )
+
+    def load(self):
+        return RunFolder(self.out).load()
 
     def summary(self, out=None):
         return json.loads((Path(out or self.out) / "summary.json").read_text())

@@ -15,7 +15,6 @@ SHIMS = (
     "harness.models.sdm.accelerate",
     "graphcache.backend",
     "graphcache.history",
-    "graphcache.host",
 )
 RELEASED = {
     "graphcache": (

@@ -143,7 +143,7 @@ def test_results_that_cannot_be_read_are_set_aside_and_not_deleted(lab):
 
 
 def test_no_change_to_a_stored_value_costs_more_than_its_dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.scores.summary._add_standings", lambda *_: None)
+    monkeypatch.setattr("harness.scores.elo._BOOTSTRAP_ROUNDS", 1)
     folder = made_up_run(tmp_path, ["a", "b"], splits=2)
     files = [folder.file(kind, "a") for kind in ("datasets", "references")]
     originals = {path: path.read_text() for path in files}
@@ -154,12 +154,14 @@ def test_no_change_to_a_stored_value_costs_more_than_its_dataset(tmp_path, monke
         values = list(re.finditer(r'(?<=: )("[^"]*"|[\w.]+)', text := originals[path]))
         start, stop = values[position % len(values)].span()
         path.write_text(text[:start] + odd + text[stop:])
-        run = folder.load()
+        try:
+            run = folder.load()
+        finally:
+            path.write_text(text)
         summary = summarise(run)
         json.dumps(to_json(summary), allow_nan=False), markdown.report(run, summary, ())
         assert run.missing in ([], ["a"])
         assert not run.missing or path.name in " ".join(summary.warnings)
-        path.write_text(text)
 
     check()
 

@@ -141,6 +141,6 @@ def test_the_fits_garbage_is_collected_before_the_prediction(monkeypatch):
     names = ["x", TARGET]
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(12, len(names))), columns=names)
     task = Task(table, "regression", [(np.arange(8), np.arange(8, 12))])
-    predictor = SimpleNamespace(fit=fit, settings=Model())
+    predictor = SimpleNamespace(fit=fit, settings=Model(), forget_fit=lambda: None, fits=0)
     Experiment(adapter.Adapter, {"predictor": predictor}, 1, 0).run(task, 0)
     assert events == ["collect", "predict"]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from graphcache import GraphCache, Payback, ReadOnly
-from graphcache.backend import Backend
+from graphcache.backends.base import Backend
 from harness.acceleration.replay.folds import Folds, Likeness
 from harness.acceleration.replay.key_values import Fill, Fit
 from harness.acceleration.replay.text import Vocabulary

@@ -1,0 +1,89 @@
+"""What a reviewer reads first: the heading, the gates, and verdicts that agree with their figures."""
+
+import dataclasses
+import shlex
+
+import numpy as np
+import pytest
+
+from harness.config import Gates
+from harness.report import markdown
+from harness.report.heading import title
+from harness.scores import accuracy
+from harness.scores.speed import Verdict
+from harness.scores.summary import summarise
+
+from .made_up_run import run_in_memory
+
+
+def times(speedup, scatter=0.01, tables=4, splits=9, seed=0):
+    found = np.random.default_rng(seed).lognormal(0, scatter, (1, tables, 2, splits))
+    found[:, :, 1] /= speedup
+    return found
+
+
+@pytest.mark.parametrize(
+    ("run", "heading"),
+    [
+        (run_in_memory(times(1.5)), "Passed: identical predictions; 1.50x as fast"),
+        (run_in_memory(times(1)), "Passed: identical predictions; no clear change in speed"),
+        (run_in_memory(times(0.63)), "Slower: identical predictions; 0.63x as fast"),
+        (
+            run_in_memory(times(0.63, 0, 1, 1)),
+            "Perhaps slower: identical predictions; 0.63x as fast",
+        ),
+        (
+            run_in_memory(times(0.63), gates=Gates(max_slowdown=0.1)),
+            "FAILED: too slow; 0.63x as fast",
+        ),
+    ],
+)
+def test_the_heading_is_true_of_speed_too(run, heading):
+    assert title(summarise(run)) == heading
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_no_verdict_contradicts_the_range_beside_it(seed):
+    random = np.random.default_rng(seed)
+    shape = random.integers(1, 5), random.integers(1, 10)
+    timed = times(random.lognormal(0, 0.2), random.uniform(0, 0.2), *shape, seed)
+    errors = 0.5 * times(random.lognormal(0, 0.2), random.uniform(0, 0.2), *shape, seed + 1)
+    summary = summarise(run_in_memory(timed, errors))
+    found = summary.comparisons["head"]
+    assert len(title(summary)) < 90
+    for each in (found.geometric_mean, *found.datasets.values()):
+        known = each.least is not None
+        assert (each.verdict is Verdict.FASTER) == (known and each.least > 1)
+        assert (each.verdict is Verdict.SLOWER) == (known and each.most < 1)
+    for each in (found.accuracy.mean, *found.accuracy.datasets.values()):
+        known = each.least is not None
+        assert (each.verdict is accuracy.Verdict.WORSE) == (known and each.least > 0)
+        assert (each.verdict is accuracy.Verdict.BETTER) == (known and each.most < 0)
+
+
+def test_a_table_with_one_split_leaves_the_others_intervals_alone():
+    run = run_in_memory(times(1.5))
+    whole = summarise(run).comparisons["head"]
+    datasets = run.experiment.datasets
+    lone = dataclasses.replace(datasets[0], splits=datasets[0].splits[:1])
+    part = summarise(run.restricted_to([lone, *datasets[1:]])).comparisons["head"]
+    assert (part.datasets["t1"].low, part.datasets["t1"].high) == pytest.approx(
+        (whole.datasets["t1"].low, whole.datasets["t1"].high)
+    )
+    assert part.geometric_mean.high / part.geometric_mean.low < 1.05
+
+
+def test_the_gates_stand_under_the_heading():
+    run = run_in_memory(times(0.5, 0), gates=Gates(max_slowdown=0.1, max_fit_slowdown=2))
+    _, table, *_ = markdown.headline(run, summarise(run)).split("\n\n")
+    rows = [[cell.strip() for cell in row.split("|")[1:-1]] for row in table.splitlines()[2:]]
+    assert rows == []
+
+
+def test_the_report_ends_with_the_command_that_repeats_it(lab):
+    assert lab.run("datasets=[a]") == 0
+    *_, command, fence = lab.report().splitlines()
+    program, *words = shlex.split(command)
+    assert (program, fence) == ("harness", "```")
+    assert lab.harness(*words, f"out={lab.folder / 'again'}") == 0
+    assert lab.summary(lab.folder / "again")["comparisons"] == lab.summary()["comparisons"]

@@ -1,0 +1,97 @@
+"""`pool=FILE`, a variant's standing in it, and what `harness export` refuses."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from harness.report.leaderboard import pareto_front
+from tests.conftest import ROOT
+
+ERRORS = {"RF (default)": 0.7, "Best": 0.25, "Next": 0.4, "Worst": 0.9}
+"""The fake engine's is 0.5."""
+
+
+def pool_file(lab, datasets=("a", "b"), folds=(0, 1), **changes):
+    rows = [
+        {"method": method, "dataset": name, "fold": fold, "metric_error": error, "time_infer_s": 1}
+        for method, error in ERRORS.items()
+        for name in datasets
+        for fold in folds
+    ]
+    pd.DataFrame(rows).assign(**changes).to_csv(path := lab.folder / "pool.csv", index=False)
+    return f"pool={path}"
+
+
+def test_a_variant_stands_where_its_errors_put_it_on_the_splits_that_both_have(lab):
+    assert lab.run("model.weights=own", pool_file(lab, ("a", "b", "elsewhere"))) == 0
+    summary = lab.summary()
+    standing = summary["variants"]["graph"]["standing"]
+    assert (standing["rank"], standing["above"], standing["below"]) == (3, "Next", "RF (default)")
+    assert (standing["win_rate"], standing["improvability"]) == pytest.approx((0.5, 0.5))
+    assert (summary["pool"]["splits"], summary["pool"]["datasets"]) == (4, 2)
+    assert "4 of 6 splits" in lab.stdout
+    (lab.folder / "pool.csv").unlink()
+    assert lab.harness("report", lab.out) == 0
+    assert lab.summary()["variants"]["graph"]["standing"] == standing
+
+
+def test_seeded_weights_get_no_rank_and_no_number(lab):
+    assert lab.run(pool_file(lab)) == 0
+    figures = lab.summary()["variants"]["graph"]
+    assert "standing" not in figures
+    assert (f"{figures['elo']:.0f}" in lab.stdout, "equal" in lab.stdout) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("pool", "said"),
+    [
+        ({"datasets": ["other"]}, "no split in common"),
+        ({"folds": [7]}, "no split in common"),
+        ({"folds": [0, 0]}, "repeats an earlier one's"),
+        ({"metric_error": -1}, "has no valid metric_error"),
+    ],
+)
+def test_a_bad_pool_is_refused_before_any_timing_and_leaves_a_report(lab, pool, said):
+    assert lab.run(pool_file(lab, **pool)) == 2
+    assert (said in lab.output, lab.journal()) == (True, [])
+    assert said in lab.report().replace("\\", "")
+    assert lab.run(pool_file(lab)) == 0
+
+
+def test_a_finished_run_is_scored_against_another_pool_and_left_as_it_is(lab):
+    assert lab.run("model.weights=own") == 0
+    before, elsewhere = lab.summary(), lab.folder / "elsewhere"
+    assert lab.harness("report", lab.out, pool_file(lab), "--out", elsewhere) == 0
+    assert lab.summary(elsewhere)["variants"]["eager"]["standing"]["rank"] == 3
+    assert lab.summary() == before
+
+
+def test_the_pareto_front_holds_those_that_none_beats_in_both():
+    places = {"quick": (1, 900), "beaten": (2, 800), "tied": (3, 1100), "strong": (3, 1200)}
+    assert pareto_front(places) == ["quick", "strong"]
+
+
+def test_an_export_takes_seeded_weights_and_synthetic_data_only_if_asked(lab):
+    twins = ["suite=shapes", "datasets=[diabetes]", "max_splits=4", "candidates=[graph]"]
+    assert lab.harness("run", *twins, *lab.arguments()[4:7], f"out={lab.out}") == 0
+    command = ["export", lab.out, "--out", raw := lab.folder / "raw"]
+    for flag in ("--allow-seeded", "--allow-synthetic"):
+        assert (lab.harness(*command), flag in lab.output, raw.exists()) == (2, True, False)
+        command.append(flag)
+    assert lab.harness(*command) == 0
+    found = {path.relative_to(raw / "data").parts[1:3] for path in raw.rglob("results.pkl")}
+    assert found == {("363629", split) for split in ("0_0", "0_1", "0_2", "1_0")}
+    assert len(list((raw / "data").iterdir())) == 2
+    assert (lab.harness(*command), "already exists" in lab.output) == (2, True)
+
+
+def test_an_export_says_what_a_folder_lacks(lab):
+    export = "--out", lab.folder / "raw", "--allow-seeded"
+    older = shutil.copytree(ROOT / "tests/harness_tests/format-1", lab.folder / "older")
+    assert json.loads((older / "run.json").read_text())["format_version"] == 1
+    assert lab.harness("export", older, *export) == 2
+    assert "did not record task ids or classes" in lab.output
+    assert (lab.run(), lab.harness("export", lab.out, *export)) == (0, 2)
+    assert "There is no task id for a, b" in lab.output

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
@@ -48,9 +49,15 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     """None for a file that is missing or torn."""
     try:
-        return json.loads(path.read_bytes(), parse_constant=int)  # No file of ours holds NaN.
+        return json.loads(path.read_bytes(), parse_constant=_finite, parse_float=_finite)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, RecursionError, ValueError):
         return None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"no file of ours holds {text}")
+    return number
 
 
 @contextlib.contextmanager

@@ -25,6 +25,9 @@ from harness.store.schema import to_json
 
 _METRICS = {"roc_auc": "1 - ROC AUC", "log_loss": "log loss", "rmse": "RMSE"}
 
+# A resample with no win, or no loss, has no finite rating. bencheval then gives tens of thousands.
+_ELO_SPAN = 3000
+
 
 class Table(NamedTuple):
     header: list[str]
@@ -82,7 +85,8 @@ def _elo(summary: Summary, name: str) -> str:
         return "" if variant is baseline else "equal" if variant.elo == baseline.elo else "differs"
     text = f"{variant.elo:.1f}"
     if variant.elo_interval and summary.pool.datasets > 1:  # It resamples the datasets.
-        text += " ({:.0f} to {:.0f})".format(*variant.elo_interval)
+        low, high = variant.elo_interval
+        text += f" ({low:.0f} to {high:.0f})" if high - low < _ELO_SPAN else " (too few tables)"
     return text
 
 

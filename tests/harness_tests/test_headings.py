@@ -1,4 +1,4 @@
-"""What a reviewer reads first: the heading, the gates, and verdicts that agree with their figures."""
+"""What a reviewer reads first: the heading, the gates, and verdicts true to their figures."""
 
 import dataclasses
 import shlex
@@ -12,6 +12,7 @@ from harness.report.heading import title
 from harness.scores import accuracy
 from harness.scores.speed import Verdict
 from harness.scores.summary import summarise
+from harness.store.folder import RunFolder
 
 from .made_up_run import run_in_memory
 
@@ -77,7 +78,13 @@ def test_the_gates_stand_under_the_heading():
     run = run_in_memory(times(0.5, 0), gates=Gates(max_slowdown=0.1, max_fit_slowdown=2))
     _, table, *_ = markdown.headline(run, summarise(run)).split("\n\n")
     rows = [[cell.strip() for cell in row.split("|")[1:-1]] for row in table.splitlines()[2:]]
-    assert rows == []
+    assert rows == [
+        ["predictions", "identical", "36 of 36 splits identical", "passed"],
+        ["error", "none", "equal", "no limit"],
+        ["inference time", "+10.0%", "+100.0% on the geometric mean", "FAILED"],
+        ["fit time", "+200.0%", "+100.0%", "passed"],
+        ["peak memory", "none", "n/a", "no limit"],
+    ]
 
 
 def test_the_report_ends_with_the_command_that_repeats_it(lab):
@@ -86,4 +93,4 @@ def test_the_report_ends_with_the_command_that_repeats_it(lab):
     program, *words = shlex.split(command)
     assert (program, fence) == ("harness", "```")
     assert lab.harness(*words, f"out={lab.folder / 'again'}") == 0
-    assert lab.summary(lab.folder / "again")["comparisons"] == lab.summary()["comparisons"]
+    assert RunFolder(lab.folder / "again").experiment() == lab.load().experiment

@@ -31,7 +31,7 @@ def test_a_variant_stands_where_its_errors_put_it_on_the_splits_that_both_have(l
     assert (standing["rank"], standing["above"], standing["below"]) == (3, "Next", "RF (default)")
     assert (standing["win_rate"], standing["improvability"]) == pytest.approx((0.5, 0.5))
     assert (summary["pool"]["splits"], summary["pool"]["datasets"]) == (4, 2)
-    assert "4 of 6 splits" in lab.stdout
+    assert "on 4 of the run's 6 splits" in lab.stdout
     (lab.folder / "pool.csv").unlink()
     assert lab.harness("report", lab.out) == 0
     assert lab.summary()["variants"]["graph"]["standing"] == standing

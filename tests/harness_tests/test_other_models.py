@@ -59,7 +59,6 @@ def test_a_bagged_run_starts_no_ray_and_exports_what_tabarena_loads(lab, real_da
     from tabarena.end_to_end import EndToEnd
 
     (lab.folder / "sitecustomize.py").write_text(NO_RAY)
-    monkeypatch.syspath_prepend(lab.folder)
     monkeypatch.setenv("PYTHONPATH", str(lab.folder))
     monkeypatch.setenv("RAY_GUARDED", str(lab.folder / "guarded"))
     tables = "datasets=[blood-transfusion-service-center,concrete_compressive_strength]"
@@ -70,7 +69,8 @@ def test_a_bagged_run_starts_no_ray_and_exports_what_tabarena_loads(lab, real_da
     ours = pd.read_csv(lab.out / "splits.csv").set_index("dataset").sort_index()
     assert list(ours.metric_error) == pytest.approx([0.2689474, 8.07907], rel=1e-5)
 
-    assert lab.harness("export", lab.out, "--out", raw := lab.folder / "raw") == 0
+    raw = lab.folder / "raw"
+    assert lab.harness("export", lab.out, "--out", raw) == 0
     tasks = default_task_metadata_collection()
     loaded = EndToEnd.from_path_raw(raw, task_metadata=tasks, backend="native", cache=False)
     theirs = loaded.get_results().drop_duplicates("dataset").set_index("dataset").sort_index()
@@ -120,6 +120,7 @@ def toy(lab, monkeypatch):
         (lab.folder / name).parent.mkdir(exist_ok=True)
         (lab.folder / name).write_text(code)
     monkeypatch.syspath_prepend(lab.folder)
+    monkeypatch.setenv("PYTHONPATH", str(lab.folder))
     (command,) = re.findall(r"harness run (model\.name=toy.*)", page)
     yield [word for word in command.split() if word.startswith("model")]
     sys.modules.pop("toy", None)

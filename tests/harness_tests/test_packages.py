@@ -38,9 +38,10 @@ def wheel(folder, name, version, code):
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_a_change_to_a_compiled_extension_is_built_and_caught(lab):
     repo = Repository(lab.folder / "repo")
-    (repo.path / "pyproject.toml").unlink()
     (repo.path / "sdm").rename(repo.path / "forest")
     files = {"setup.py": SETUP, "forest/__init__.py": "from .native import SHIFT\n"}
+    files["pyproject.toml"] = '[build-system]\nrequires = ["setuptools"]\n'
+    files["pyproject.toml"] += 'build-backend = "setuptools.build_meta"\n'
     repo.commit(files | {"native.c": NATIVE % 0})
     repo.branch("shifted", {"native.c": NATIVE % 1})
     forest = "model.package=my-forest", "datasets=[a]"

@@ -12,7 +12,7 @@ from tests.conftest import ROOT
 from .made_up_run import made_up_run
 
 HERE = ROOT / "tests" / "harness_tests"
-FORMAT_1 = HERE / "format-1"
+FORMAT_1, FORMAT_2 = HERE / "format-1", HERE / "format-2"
 """Two tables of a run on an H100, with the splits.csv and summary.json of that format's release."""
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -91,6 +91,7 @@ def test_elo_is_added_once_its_pool_is_there(lab):
         (ROOT / "results" / "real-tables", 3 * 294, "fitted_recipe"),
         (ROOT / "results" / "tabarena-shapes", 2 * 816, "fitted_recipe"),
         (FORMAT_1, 3 * 18, "stateless"),
+        (FORMAT_2, 3 * 18, "fitted_recipe"),
     ],
 )
 def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, committed, rows, way):
@@ -104,6 +105,25 @@ def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, committed, r
         rebuilt = lab.summary()["comparisons"][name]
         assert rebuilt["identical"] == comparison["identical"]
         assert rebuilt["speedups"] == pytest.approx(comparison["speedups"])
+
+
+def leaves(value, place=()):
+    if not isinstance(value, dict | list) or not value:
+        yield place, value
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from leaves(item, (*place, key))
+
+
+def test_every_released_key_of_the_summary_keeps_its_value(lab):
+    shutil.copytree(FORMAT_2, lab.out)
+    assert lab.harness("report", lab.out) == 0
+    released, now = dict(leaves(lab.summary(FORMAT_2))), dict(leaves(lab.summary()))
+    # Tests draw fewer resamples.
+    kept = [key for key in released if not {"format_version", "elo_interval"} & set(key)]
+    assert {key: now.get(key, "gone") for key in kept} == pytest.approx(
+        {key: released[key] for key in kept}
+    )
 
 
 def test_one_whole_report(lab):

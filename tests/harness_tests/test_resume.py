@@ -143,7 +143,7 @@ def test_results_that_cannot_be_read_are_set_aside_and_not_deleted(lab):
 
 
 def test_no_change_to_a_stored_value_costs_more_than_its_dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.scores.elo._BOOTSTRAP_ROUNDS", 1)
+    monkeypatch.setattr("harness.scores.summary._add_standings", lambda *_: None)
     folder = made_up_run(tmp_path, ["a", "b"], splits=2)
     files = [folder.file(kind, "a") for kind in ("datasets", "references")]
     originals = {path: path.read_text() for path in files}

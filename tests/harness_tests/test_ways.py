@@ -144,3 +144,11 @@ def test_the_fits_garbage_is_collected_before_the_prediction(monkeypatch):
     predictor = SimpleNamespace(fit=fit, settings=Model(), forget_fit=lambda: None, fits=0)
     Experiment(adapter.Adapter, {"predictor": predictor}, 1, 0).run(task, 0)
     assert events == ["collect", "predict"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "expected"), [(3000, 16, 8), (3001, 2, 1), (1000, 50, 8), (1000, 51, 1)]
+)
+def test_nvidias_rule_runs_one_estimator_at_a_time_on_larger_tables(rows, columns, expected):
+    predictor = Predictor(Model(estimator_batch_size="nvidia"), torch.device("cpu"), None, None)
+    assert predictor._batch_size(None, torch.empty(rows, columns), None) == expected

@@ -121,9 +121,9 @@ def test_every_released_key_of_the_summary_keeps_its_value(lab):
     released, now = dict(leaves(lab.summary(FORMAT_2))), dict(leaves(lab.summary()))
     # Tests draw fewer resamples.
     kept = [key for key in released if not {"format_version", "elo_interval"} & set(key)]
-    assert {key: now.get(key, "gone") for key in kept} == pytest.approx(
-        {key: released[key] for key in kept}
-    )
+    pairs = {key: (released[key], now.get(key, "gone")) for key in kept}
+    changed = {k: (a, b) for k, (a, b) in pairs.items() if a != b and a != pytest.approx(b)}
+    assert changed == {}
 
 
 def test_one_whole_report(lab):

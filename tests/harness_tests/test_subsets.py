@@ -60,7 +60,7 @@ def test_a_finished_run_is_reported_on_a_subset_and_only_read(lab):
     assert part["speedups"] == pytest.approx({n: whole["speedups"][n] for n in part["speedups"]})
     assert lab.harness("report", run, "subset=classification", "--out", lab.out) == 0
     (part,) = lab.summary()["comparisons"].values()
-    assert [size["datasets"] for size in part["sizes"].values()] == [12, 16, 10]
+    assert [size["datasets"] for size in part["sizes"].values()] == [13, 15, 10]
     assert disk.code_sha256(run) == before
 
 

@@ -23,7 +23,7 @@ from harness.engine import Setup
 from harness.plan import make_plan
 from harness.running.devices import Device, choose_devices
 from harness.running.jobs import turn_order
-from harness.running.process import Worker, call_together
+from harness.running.process import Worker, call_together, start_together
 
 LIMIT_S = 900
 FACTORS = ["addresses", "malloc"]
@@ -43,8 +43,7 @@ def started(setup: Setup, device: Device, each: int) -> Iterator[dict[Worker, di
             worker = Worker(dataclasses.replace(setup, env=MALLOCS[malloc]), device, logs)
             stack.callback(worker.stop)
             workers[worker] = {"addresses": addresses, "malloc": malloc}
-        for worker in workers:
-            worker.await_start(LIMIT_S)
+        start_together(list(workers), len(device.cores), LIMIT_S)
         yield workers
 
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import uuid
+from collections import deque
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from harness.engine import Setup
 from harness.errors import InputError
 from harness.processes import as_path, child_environment, kill
 from harness.running.devices import Device
+from harness.spec import spec_of
 from harness.store.records import WorkerRecord
 from harness.store.schema import from_json
 
@@ -45,7 +47,9 @@ class Worker:
     description: WorkerRecord
 
     def __init__(self, setup: Setup, device: Device, logs: Path) -> None:
-        self.setup = setup
+        self.setup, self._device = setup, device
+        cores = len(device.cores)
+        self.threads = setup.threads or (min(cores, _GPU_WORKER_THREADS) if device.gpu else cores)
         self.log = logs / f"{setup.name}-{uuid.uuid4().hex[:8]}.log"
         logs.mkdir(parents=True, exist_ok=True)
         self._scratch = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
@@ -62,13 +66,22 @@ class Worker:
                 cwd=self._scratch.name,
                 start_new_session=True,  # Ctrl-C is the parent's to handle.
             )
-        self.ask("start", setup, "cpu" if device.gpu is None else "cuda")
+        self.ask("load", setup)
 
     @property
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def busy_cores(self) -> int:
+        """While it warms up. A model with graphs is known to leave its work to the GPU."""
+        return 1 if self._device.gpu and spec_of(self.setup.model.name).has_graphs else self.threads
+
+    def begin_start(self) -> None:
+        self.ask("start", "cpu" if self._device.gpu is None else "cuda")
+
     def await_start(self, limit_s: float) -> None:
+        self._receive(limit_s, "limits.start_s")  # That it has loaded.
         self.description = self.record(WorkerRecord, self._receive(limit_s, "limits.start_s"))
 
     def record(self, kind: type[T], answer: Any) -> T:
@@ -124,10 +137,8 @@ class Worker:
         source = self.setup.source
         first = [source.root] if source and source.built else []
         environment = child_environment(*first, *self._harness_alone())
-        cores = len(device.cores)
-        threads = self.setup.threads or (min(cores, _GPU_WORKER_THREADS) if device.gpu else cores)
         for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-            environment[name] = str(threads)
+            environment[name] = str(self.threads)
         for name in _KERNEL_CACHES:
             environment[name] = self._scratch.name
         environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # nvidia-smi's.
@@ -144,6 +155,22 @@ class Worker:
         for name in ("harness", "graphcache"):
             (links / name).symlink_to(Path(__file__).resolve().parents[2] / name)
         return [links]
+
+
+def start_together(workers: list[Worker], cores: int, limit_s: float) -> None:
+    """All import side by side, and as many warm up at once as the cores hold.
+
+    OpenMP's threads spin while they wait for each other. With two to a core, LightGBM's warm-up
+    took 200 s in place of one.
+    """
+    begun: deque[Worker] = deque()
+    for worker in workers:
+        while begun and sum(each.busy_cores for each in (*begun, worker)) > cores:
+            begun.popleft().await_start(limit_s)
+        worker.begin_start()
+        begun.append(worker)
+    for worker in begun:
+        worker.await_start(limit_s)
 
 
 def call_together(workers: list[Worker], method: str, *arguments: Any, limit_s: float) -> None:

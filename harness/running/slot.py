@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.config import Limits
 from harness.engine import Setup
 from harness.running.devices import Device, other_use
-from harness.running.process import Worker
+from harness.running.process import Worker, start_together
 
 # Each takes several GiB of the host's memory, and of the device's while it warms up.
 _MAX_STARTED_TOGETHER = 8
@@ -40,7 +40,7 @@ class Slot:
         self._sets_wanted, self._closed = max(min(replicates_left, room), 1), False
 
     def start(self) -> None:
-        """Workers load and warm up side by side. Nothing is timed until all are ready."""
+        """Nothing is timed until all workers are ready."""
         self.startup_s = 0.0
         if self.workers:
             return
@@ -53,8 +53,8 @@ class Slot:
             self.workers, self.spares = self.spares, []
             for setup in self._setups * self._sets_wanted if new else ():
                 self.workers.append(Worker(setup, self.device, self._logs))
-        for worker in list(self.workers) if new else ():
-            worker.await_start(self.limits.start_s)
+        if new:
+            start_together(list(self.workers), len(self.device.cores), self.limits.start_s)
         with self._lock:
             count = len(self._setups)
             self.workers, self.spares = self.workers[:count], self.workers[count:]
@@ -72,7 +72,7 @@ class Slot:
             if self._control:
                 return self._control
             self._control = started = Worker(self._setups[0], self.device, self._logs)
-        started.await_start(self.limits.start_s)
+        start_together([started], len(self.device.cores), self.limits.start_s)
         return started
 
     def discard_workers(self) -> None:

@@ -2,11 +2,12 @@
 
 import contextlib
 import faulthandler
+import functools
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,16 @@ def main() -> None:
         os.sched_setaffinity(0, map(int, sys.argv[2].split(",")))
     connection = Connection(int(sys.argv[1]))
     engine: Any = None
+    start: Any = None
     on_host = False
     while True:
         method, arguments = connection.recv()
         try:
-            if method == "start":
-                engine, answer = _start(*arguments)
-                on_host = arguments[1] == "cpu" or answer["device"] == "CPU"
+            if method == "load":
+                start, answer = _load(*arguments), None
+            elif method == "start":
+                engine, answer = start(*arguments)
+                on_host = arguments[0] == "cpu" or answer["device"] == "CPU"
             elif method == "run_split" and on_host:
                 answer = _with_peak_memory(engine, *arguments)
             elif method == "profile":
@@ -70,7 +74,8 @@ def _with_peak_memory(engine: Engine, position: int) -> Any:
     return answer
 
 
-def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:
+def _load(setup: Setup) -> Callable[[str], tuple[Engine, dict[str, Any]]]:
+    """Imports the engine, and returns what starts it on a device."""
     module, _, name = setup.engine.rpartition(".")
     proof = _prove_source(setup.source) if setup.source and setup.source.built else {}
     try:
@@ -78,6 +83,12 @@ def _start(setup: Setup, device: str) -> tuple[Engine, dict[str, Any]]:
             engine_class = getattr(import_quickly(module), name)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"{setup.engine} does not import: {error}. Install or mend it.") from error
+    return functools.partial(_start, setup, engine_class, proof)
+
+
+def _start(
+    setup: Setup, engine_class: type[Engine], proof: dict[str, str], device: str
+) -> tuple[Engine, dict[str, Any]]:
     with logged("Starting the engine, in all"), _lasting_kernel_cache(setup):
         engine = engine_class(setup, device)
     if setup.source and not proof and setup.source.module in sys.modules:

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import psutil
 import pytest
 
 from harness.running.jobs import turn_order
+from harness.running.process import start_together
 from harness.store.folder import RunFolder
 
 
@@ -42,6 +44,24 @@ def test_eight_slots_run_whole_datasets_with_one_worker_computing_at_a_time(lab)
     for _, own in turns.query("event == 'begin'").groupby(["dataset", "variant"]):
         assert (list(own.position), own.pid.nunique()) == ([0, 1, 2], 1)
     assert lab.summary()["finished"] == {"datasets": 12, "splits": 36}
+
+
+@pytest.mark.parametrize(
+    ("threads", "expected"),
+    [((2, 2, 2), "0 1 -0 2 -1 -2"), ((1, 1, 2), "0 1 2 -0 -1 -2"), ((9, 9), "0 -0 1 -1")],
+)
+def test_no_more_workers_warm_up_at_once_than_four_cores_hold(threads, expected):
+    steps = []
+    workers = [
+        SimpleNamespace(
+            busy_cores=count,
+            begin_start=lambda n=n: steps.append(f"{n}"),
+            await_start=lambda _, n=n: steps.append(f"-{n}"),
+        )
+        for n, count in enumerate(threads)
+    ]
+    start_together(workers, 4, 1)
+    assert steps == expected.split()
 
 
 def test_workers_open_a_table_side_by_side(lab):

@@ -27,6 +27,7 @@ from harness.profiling.labels import Labels
 from harness.upstream import runner
 
 _FRAMEWORK = ("autogluon.core", "autogluon.common")
+_COMMON = {"numpy", "packaging", "pandas", "psutil", "scipy"}
 _WARM_UP_ROWS = 240
 # Where pip knows a package by another name than Python does.
 _PIP_NAMES = {"sklearn": "scikit-learn", "interpret": "interpret-core"}
@@ -149,7 +150,7 @@ def _libraries(model: type, modules: Sequence[str]) -> list[str]:
     files = (sys.modules[name].__file__ for name in own if not name.startswith(_FRAMEWORK))
     named = {name for file in files if file for name in imports(Path(file))}
     named |= {module.partition(".")[0] for module in modules}
-    return sorted(named.intersection(sys.modules) - {"numpy", "pandas", "scipy", "psutil"})
+    return sorted(named.intersection(sys.modules) - _COMMON)
 
 
 def resolve(key: str, dotted: str) -> Any:

@@ -11,7 +11,7 @@ Place = tuple[float, float]
 """Median inference seconds per 1,000 rows, and Elo."""
 
 _ALL_NAMED = 8
-_GREY = "#8a8a8a"
+_GREY = "#a8a8a8"
 
 
 def pareto_front(places: dict[str, Place]) -> list[str]:
@@ -29,7 +29,8 @@ def figure(summary: Summary) -> Figure:
         f"{wording.conditions(summary)}; {summary.protocol} protocol. The pool ({pool.protocol}) "
         f"was not timed beside the variants. {' '.join(wording.on_leaderboard(summary))}"
     )
-    made = style.new_figure(caption, f"Elo within {style.short(pool.name)}", 9, 5.4)
+    title = f"{style.short(wording.model_name(summary.model))} within {style.short(pool.name)}"
+    made = style.new_figure(caption, title, 9, 5.4)
     axes = made.subplots()
     rivals = {n: (t, m.elo) for n, m in pool.methods.items() if (t := m.median_infer_s_per_1k)}
     standings = {name: each.standing for name, each in summary.variants.items() if each.standing}
@@ -39,7 +40,9 @@ def figure(summary: Summary) -> Figure:
     if rivals:
         axes.plot(*zip(*rivals.values(), strict=True), ls="", marker=".", color=_GREY, label="pool")
     for name, place in own.items():
-        axes.plot(*place, ls="", ms=9, zorder=3, label=name, **style.look(summary, name))
+        axes.plot(
+            *place, ls="", ms=11, mec="black", zorder=3, label=name, **style.look(summary, name)
+        )
     axes.set(xscale="log", xlabel="median inference seconds per 1,000 rows", ylabel="Elo")
     axes.margins(0.06)
     axes.set_xlim(left=axes.get_xlim()[0] ** 1.18 / axes.get_xlim()[1] ** 0.18)  # Room for names.

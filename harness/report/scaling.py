@@ -31,9 +31,8 @@ def figure(run: Run, summary: Summary) -> Figure:
     base = [statistics.mode(values) for values in zip(*planned, strict=True)]
     measures = [*_MEASURES, *[_SPEEDUP] * (len(summary.variants) > 1)]
     title = "One size varied at a time, around {:,} training rows, {:,} features and {:,} test rows"
-    made = style.new_figure(
-        wording.conditions(summary), title.format(*base), 9, 1.2 + 1.9 * len(measures)
-    )
+    caption = f"{wording.model_name(summary.model)}; {wording.conditions(summary)}"
+    made = style.new_figure(caption, title.format(*base), 9, 1.2 + 1.9 * len(measures))
     grid = made.subplots(len(measures), len(_AXES), sharex="col", sharey="row", squeeze=False)
     for row, measure in zip(grid, measures, strict=True):
         for axis, axes in enumerate(row):

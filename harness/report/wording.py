@@ -183,7 +183,7 @@ def evidence(summary: Summary) -> str:
     count = summary.replicates.finished
     ranges = "Ranges are those that the verdicts use: all of them together hold with 95% confidence"
     if count > 1:
-        return f"{ranges}. Each variant ran in {count} fresh processes, and they are over those."
+        return f"{ranges}. Each variant ran in {count} fresh processes, whose scatter sets them."
     auto = summary.replicates.asked == AUTO
     more = "limits.replicates_s allowed no more" if auto else "replicates=auto narrows them"
     return (

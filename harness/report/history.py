@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
 from harness import disk
@@ -128,7 +129,8 @@ def _notes(timeline: Timeline) -> list[str]:
 def _figure(timeline: Timeline) -> Figure:
     rows, caption = timeline.rows, " + ".join(timeline.conditions) or "Nothing was timed"
     changed = {place: row for place, row in enumerate(rows) if row.changes}
-    made = style.new_figure(caption, f"Each commit over the anchor, {timeline.anchor[:12]}", 9, 9)
+    title = f"Each commit over the anchor, {timeline.anchor[:12]}, with the range of its times"
+    made = style.new_figure(caption, title, 9, 9)
     grid = made.subplots(len(_PANELS), sharex=True)
     for axes, (name, label) in zip(grid, _PANELS.items(), strict=True):
         _draw(axes, rows, name)
@@ -161,6 +163,10 @@ def _draw(axes: Any, rows: list[Row], name: str) -> None:
     axes.step(
         list(values), list(values.values()), where="post", color=_BLUE, marker=".", ms=3, lw=1
     )
+    if name in ("infer", "fit"):  # So that noise does not pass for a step.
+        reach = np.exp([ratios[place].reach or 0.0 for place in values])
+        ends = np.array([*values.values()]) * [1 / reach, reach]
+        axes.fill_between(list(values), *ends, step="post", color=_BLUE, alpha=0.12, lw=0)
     low, high = min(values.values(), default=1), max(values.values(), default=1)
     room = max(0.15 * (high - low), 0.01 if name == "error" else 0.05)
     axes.set_ylim(low - room, high + room)

@@ -33,7 +33,7 @@ def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
         if summary.comparisons:
             yield "speedup", _speedups(summary)
             yield "size", _against_size(run, summary)
-        if run.results:
+        if any(len(dataset.splits) > 1 for dataset in run.finished):
             yield "splits", _time_per_split(run, summary)
         if points := _captured_layouts(run):
             yield "layouts", _saving_against_memory(points, summary)

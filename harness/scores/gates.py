@@ -141,7 +141,7 @@ def _of_memory(comparison: Comparison, limit: float | None) -> Reading:
         said = f"over {limit:.1%} more peak memory on {_places(over)}"
         return _failed(str(_share(limit)), over, said)
     worst = max(change for _, change in changes)
-    return Reading(_share(limit), f"{worst:+.1%}", worst)
+    return Reading(_share(limit), f"{worst:+.1%} at worst", worst)
 
 
 def _failed(limit: str, over: list[tuple[str, float]], *said: str) -> Reading:

@@ -4,10 +4,11 @@ It is the host's time inside the caches, less that of the functions that they ca
 """
 
 import argparse
+import contextlib
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,54 +26,77 @@ DEVICE, SPLITS = torch.device("cuda"), 9
 
 
 class Meter:
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    """Each cache's own seconds. Those of a nested cache lie in its outer one's function."""
 
-    def counting(self, function: Callable[..., Any], sign: int) -> Callable[..., Any]:
+    def __init__(self, caches: dict[str, GraphCache]) -> None:
+        self._caches = caches
+        self._seconds: defaultdict[GraphCache, float] = defaultdict(float)
+        for name in ("__call__", "pass_through"):
+            setattr(GraphCache, name, self._counting(getattr(GraphCache, name), 1))
+        for cache in caches.values():
+            cache._function = self._counting(cache.__wrapped__, -1, cache)
+
+    @contextlib.contextmanager
+    def declined(self, spent: defaultdict[str, list[float]]) -> Iterator[None]:
+        """Adds the ms of each cache that was called, and neither captured nor replayed."""
+        before = {part: _graph_work(cache) for part, cache in self._caches.items()}
+        self._seconds.clear()
+        yield
+        for part, cache in self._caches.items():
+            if cache in self._seconds and _graph_work(cache) == before[part]:
+                spent[part].append(1000 * self._seconds[cache])
+
+    def _counting(
+        self, function: Callable[..., Any], sign: int, cache: GraphCache | None = None
+    ) -> Callable[..., Any]:
         def counted(*args: Any, **kwargs: Any) -> Any:
             started = time.perf_counter()
             try:
                 return function(*args, **kwargs)
             finally:
-                self.seconds += sign * (time.perf_counter() - started)
+                self._seconds[cache or args[0]] += sign * (time.perf_counter() - started)
 
         return counted
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    model = sdm.build("KumoTabular", "classification", Weights("seeded", 0), DEVICE, size="small")
-    handle, meter = accelerate(model, fused=False, warn=False), Meter()
-    for name in ("__call__", "pass_through"):
-        setattr(GraphCache, name, meter.counting(getattr(GraphCache, name), 1))
-    for cache in handle.caches.values():
-        cache._function = meter.counting(cache.__wrapped__, -1)
-    print(f"{torch.cuda.get_device_name()}, synthetic data, seeded weights")
-    for table, (rows, numbers, levels) in TABLES.items():
-        random, spent = np.random.default_rng(0), defaultdict(list)
-        frame = pd.DataFrame(random.normal(size=(rows, numbers))).add_prefix("x")
-        for column in range(levels):
-            frame[f"c{column}"] = pd.Categorical(random.integers(0, 4, rows))
-        stypes, cut = sdm.infer_stypes(frame), 2 * rows // 3
-        target = sdm.target_table(pd.Series(np.arange(cut) % 2), "classification", DEVICE)
-        handle.clear()
-        for split in range(SPLITS):
-            context, query = (sdm.to_table(x, stypes, DEVICE) for x in (frame[:cut], frame[cut:]))
-            generator = torch.Generator(DEVICE).manual_seed(0)
-            handle.expect(SPLITS - split, rows)
-            with torch.inference_mode(), torch.autocast("cuda", torch.float16):
-                fitted = handle.fit_recipe(context, target, 8, generator)
-                before, meter.seconds = _graph_work(handle), 0.0
+def _graph_work(cache: GraphCache) -> float:
+    return sum(layout.replays + layout.capture_ms for layout in cache.stats())
+
+
+def run_splits(handle: Any, meter: Meter, table: str) -> dict[str, list[float]]:
+    rows, numbers, levels = TABLES[table]
+    random, spent = np.random.default_rng(0), defaultdict[str, list[float]](list)
+    frame = pd.DataFrame(random.normal(size=(rows, numbers))).add_prefix("x")
+    for column in range(levels):
+        frame[f"c{column}"] = pd.Categorical(random.integers(0, 4, rows))
+    stypes, cut = sdm.infer_stypes(frame), 2 * rows // 3
+    target = sdm.target_table(pd.Series(np.arange(cut) % 2), "classification", DEVICE)
+    handle.clear()
+    for split in range(SPLITS):
+        context, query = (sdm.to_table(x, stypes, DEVICE) for x in (frame[:cut], frame[cut:]))
+        generator = torch.Generator(DEVICE).manual_seed(0)
+        handle.expect(SPLITS - split, rows)
+        with torch.inference_mode(), torch.autocast(DEVICE.type, torch.float16):
+            fitted = handle.fit_recipe(context, target, 8, generator)
+            with meter.declined(spent):
                 handle.predict_fitted(fitted, query, estimator_batch_size=8, generator=generator)
-            torch.cuda.synchronize()
-            spent[_graph_work(handle) == before].append(1000 * meter.seconds)
-        if times := spent[True]:
-            middle, most = statistics.median(times), max(times)
-            print(f"{table}: {len(times)} predictions, median {middle:.2f} ms, most {most:.2f} ms")
+        torch.cuda.synchronize()
+    return spent
 
 
-def _graph_work(handle: Any) -> float:
-    return sum(s.replays + s.capture_ms for part in handle.stats().values() for s in part)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs a CUDA device")
+    model = sdm.build("KumoTabular", "classification", Weights("seeded", 0), DEVICE, size="small")
+    handle = accelerate(model, fused=False, warn=False)
+    meter = Meter(handle.caches)
+    print(f"{torch.cuda.get_device_name()}, synthetic data, seeded weights; ms in each prediction")
+    for table in TABLES:
+        for part, times in run_splits(handle, meter, table).items():
+            each = " ".join(f"{ms:.2f}" for ms in times)
+            print(f"{table}, {part}: median {statistics.median(times):.2f}, of {each}")
 
 
 if __name__ == "__main__":

@@ -12,8 +12,12 @@ if TYPE_CHECKING:
 TARGET = "target"
 TABLE_FILE = "table.feather"
 ROWS_FILE = "rows.npz"
+FOLDS = 3
+"""To a repeat, as TabArena has them."""
 SCALING = "scaling"
 """The suite whose tables are points on a curve, some of which may not fit in memory."""
+SYNTHETIC_SUITES = ("shapes", SCALING)
+"""Their tables share no more than a name with anybody's results."""
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,13 @@ import numpy as np
 
 from harness import disk
 from harness.config import Protocol
-from harness.dataset import SCALING, TARGET, Dataset
+from harness.dataset import FOLDS, SYNTHETIC_SUITES, TARGET, Dataset
 from harness.errors import InputError, Status, tell
 from harness.plurals import counted
 from harness.report.wording import model_name
 from harness.store.folder import RunFolder
 from harness.store.records import Predictions, SplitRecord, WeightsKind, prediction_key
 from harness.store.run import Run
-
-_FOLDS = 3
-_SYNTHETIC = ("shapes", SCALING)
 
 
 def export(
@@ -69,7 +66,7 @@ def _check(run: Run, path: Path, variants: list[str], seeded: bool, synthetic: b
         raise InputError(
             "Seeded weights' errors say nothing. Add --allow-seeded to export them anyway."
         )
-    if not synthetic and (experiment.suite in _SYNTHETIC or experiment.data == "synthetic"):
+    if not synthetic and (experiment.suite in SYNTHETIC_SUITES or experiment.data == "synthetic"):
         raise InputError(
             "Synthetic data would pass for TabArena's. Add --allow-synthetic to export it anyway."
         )
@@ -84,7 +81,7 @@ def _check(run: Run, path: Path, variants: list[str], seeded: bool, synthetic: b
             "problem type and number of rows. Export a run of its tables."
         )
     for dataset in run.finished:
-        if any(split.fold >= _FOLDS for split in dataset.splits):
+        if any(split.fold >= FOLDS for split in dataset.splits):
             raise InputError(
                 f"{dataset.name} has over three folds to a repeat, unlike TabArena's tasks."
             )
@@ -102,7 +99,7 @@ def _arrays(folder: RunFolder, dataset: Dataset) -> Predictions:
 def _result(
     row: SplitRecord, dataset: Dataset, method: str, arrays: Predictions | None, params: Any
 ) -> dict[str, Any]:
-    place = {"repeat": row.repeat, "fold": row.fold, "split_idx": _FOLDS * row.repeat + row.fold}
+    place = {"repeat": row.repeat, "fold": row.fold, "split_idx": FOLDS * row.repeat + row.fold}
     result: dict[str, Any] = {
         "framework": method,
         "problem_type": dataset.problem_type,

@@ -117,7 +117,7 @@ def _open(folder: RunFolder, plan: Plan, config: Config) -> TimeVariants:
     """Starts or resumes the folder's experiment."""
     experiment, done, workers = plan.experiment, set(), {}
     earlier = folder.load() if folder.has_experiment() else None
-    results = [r for each in earlier.witnesses for r in each.results.values()] if earlier else []
+    results = earlier.stored_results if earlier else []
     # Predictions whose measurements are lost still count, but hold no folder to its experiment.
     is_bound = any(result.workers for result in results)
     if earlier and (is_bound or (results and not differences(earlier.experiment, experiment))):
@@ -147,9 +147,7 @@ def _open(folder: RunFolder, plan: Plan, config: Config) -> TimeVariants:
 
 def _check_resumable(folder: RunFolder, earlier: Run, experiment: Experiment) -> None:
     # A dataset with no result is bound to nothing, so a table that failed may be mended.
-    timed = {
-        n for each in earlier.witnesses for n, result in each.results.items() if result.workers
-    }
+    timed = {result.name for result in earlier.stored_results if result.workers}
     settled = copy.deepcopy(earlier.experiment)
     settled.datasets = [dataset for dataset in settled.datasets if dataset.name in timed]
     for name, variant in settled.variants.items():

@@ -54,7 +54,7 @@ def what_ran(summary: Summary) -> str:
         *(f"{key}={value}" for key, value in (model.params or {}).items()),
     ]
     listed = ", ".join(map(str, filter(None, settings)))
-    asked = "asked for " * _may_ignore_settings(model)
+    asked = "asked for " * model.is_outside
     text = (
         f"Suite {summary.suite}{subset}, {counted(done.datasets, 'dataset')}, "
         f"{counted(done.splits, 'split')}: {conditions(summary)}. "
@@ -67,16 +67,12 @@ def what_ran(summary: Summary) -> str:
     return f"{text} No GPU was used, so no graph was captured{' and no kernel fused' * fused}."
 
 
-def _may_ignore_settings(model: ModelRecord) -> bool:
-    return model.custom_engine or not model.facts.is_built_in
-
-
 def clocks(summary: Summary) -> list[str]:
     """The protocol, each way to predict that was timed, and what falls into its two times."""
     lines = [f"{_PROTOCOLS[summary.protocol]}."]
     for model in map(summary.model_of, summary.variants):
         way = model.inference
-        if _may_ignore_settings(model):
+        if model.is_outside:
             asked = f"was asked for {way}, and " if way and model.facts.ways else ""
             lines.append(f"The engine {asked}takes both times itself.")
         elif way:
@@ -138,7 +134,7 @@ def _identity(summary: Summary, name: str, comparison: Comparison) -> str:
             parts.append(f"{way} not checked, as the baseline fails ({coverage.baseline_error})")
         else:
             unchecked.append(way)
-    if unchecked and not _may_ignore_settings(model):
+    if unchecked and not model.is_outside:
         parts.append(f"{' and '.join(unchecked)} not checked")
     return f"{'; '.join(parts)}."
 

@@ -59,9 +59,8 @@ def _same_code(run: Run) -> Iterator[str]:
     """Only where hashes show it. A commit merely names the code, and two may hold the same."""
     hashed = {}
     for name, variant in run.experiment.variants.items():
-        model = run.experiment.model_of(name)
-        is_ours = model.facts.is_built_in and not model.custom_engine
-        if variant.source.code_sha256 if is_ours else variant.outside_sha256:
+        is_outside = run.experiment.model_of(name).is_outside
+        if variant.outside_sha256 if is_outside else variant.source.code_sha256:
             source = dataclasses.replace(variant.source, commit=None)
             imported = loaded_packages(run.results.values(), name)
             hashed[name] = {"code": dataclasses.replace(variant, source=source), "with": imported}

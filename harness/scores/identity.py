@@ -70,8 +70,7 @@ def differences(run: Run) -> dict[str, list[Difference]]:
     found: dict[str, dict[tuple[str, int, int], Difference]] = {
         name: {} for name in run.experiment.candidates
     }
-    results = [result for witness in run.witnesses for result in witness.results.values()]
-    varying = {result.name for result in results if result.baseline_repeats is False}
+    varying = {result.name for result in run.stored_results if result.baseline_repeats is False}
     for witness in run.witnesses:
         for result in witness.results.values():
             stored = witness.predictions(result.name) if result.rows else None

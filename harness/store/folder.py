@@ -17,7 +17,7 @@ import pandas as pd
 
 from harness import disk
 from harness.config import AUTO
-from harness.dataset import Dataset
+from harness.dataset import FOLDS, Dataset
 from harness.errors import InputError
 from harness.store import migration, profiles
 from harness.store.compatibility import differences
@@ -350,7 +350,7 @@ def read_pool(path: Path) -> pd.DataFrame | None:
 
 def by_repeat(pool: pd.DataFrame) -> pd.DataFrame:
     """TabArena numbers a dataset's splits through, three to a repeat."""
-    return pool.assign(repeat=pool["fold"] // 3, fold=pool["fold"] % 3)
+    return pool.assign(repeat=pool["fold"] // FOLDS, fold=pool["fold"] % FOLDS)
 
 
 def _untimed_result(dataset: Dataset, experiment: Experiment, stored: Predictions) -> DatasetResult:

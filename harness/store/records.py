@@ -101,6 +101,11 @@ class ModelRecord:
     params: dict[str, Any] | None = optional()
     facts: ModelFacts = field(default_factory=ModelFacts, compare=False)
 
+    @property
+    def is_outside(self) -> bool:
+        """Whether the harness does not ship its spec or its engine, which may ignore settings."""
+        return self.custom_engine or not self.facts.is_built_in
+
 
 @dataclass
 class WeightsRecord:

@@ -66,10 +66,14 @@ class Run:
         return [*self.replicates, *self.untimed]
 
     @property
+    def stored_results(self) -> list[DatasetResult]:
+        """Of every witness, timed or not."""
+        return [result for each in self.witnesses for result in each.results.values()]
+
+    @property
     def way_checks(self) -> list[list[WayCheck]]:
         """Each launch that made them has its own."""
-        results = (result for each in self.witnesses for result in each.results.values())
-        return [result.way_checks for result in results if result.way_checks]
+        return [result.way_checks for result in self.stored_results if result.way_checks]
 
     def sides(self, dataset: str, candidate: str) -> tuple[list[SplitRecord], list[SplitRecord]]:
         """The baseline's rows and the candidate's."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from harness.suites.folds import FOLDS
+from harness.dataset import FOLDS
 
 # Read by path: importing tabarena for it would take longer than the whole dry run.
 _METADATA = "tabarena/benchmark/task/metadata/data/curated_tabarena_dataset_metadata.csv"

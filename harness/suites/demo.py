@@ -7,7 +7,7 @@ from typing import Any
 from sklearn import datasets
 
 from harness.config import Config
-from harness.suites.folds import FOLDS
+from harness.dataset import FOLDS
 from harness.suites.listing import Listing, Table
 
 _MAX_ROWS = 240

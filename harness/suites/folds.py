@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold
 
+from harness.dataset import FOLDS
 from harness.errors import InputError
 from harness.suites.listing import Folds
 
-FOLDS = 3
 _SMALL_TABLE_ROWS = 2500  # TabArena's line between 10 repeats and 3.
 _COLUMNS = ["repeat", "fold", "rowid"]
 

@@ -6,21 +6,18 @@ import numpy as np
 import pandas as pd
 
 from harness.config import Suite
-from harness.dataset import SCALING, Dataset
+from harness.dataset import FOLDS, SYNTHETIC_SUITES, Dataset
 from harness.errors import InputError, tell
 from harness.suites.delimited import loosely
-from harness.suites.folds import FOLDS
 from harness.suites.tables import read_table
 
 _KEYS = ["method", "dataset", "fold"]
 _ERROR, _TIME = "metric_error", "time_infer_s"
-# Their tables share no more than a name with anybody's results.
-_MADE_UP = ("shapes", SCALING)
 
 
 def read_given_pool(file: str, suite: str, datasets: list[Dataset]) -> pd.DataFrame:
     """As a run folder stores it. It is refused unless it has a split of these datasets."""
-    if suite in _MADE_UP:
+    if suite in SYNTHETIC_SUITES:
         raise InputError(
             f"suite={suite} is synthetic, so no pool holds its tables. Leave out pool=."
         )

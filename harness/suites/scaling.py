@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from harness.config import Config, Suite
+from harness.dataset import FOLDS
 from harness.errors import InputError
 from harness.suites.limits import MIN_ROWS, check_size
 from harness.suites.listing import Listing, Table
 
 _AXES = ("rows", "features", "test_rows")
 _CLASSES = {"binary": 2, "multiclass": 3}
-_FOLDS = 3
 
 
 def listings(config: Config) -> list[Listing]:
@@ -33,7 +33,7 @@ def _listing(suite: Suite, rows: int, features: int, test_rows: int) -> Listing:
         check_size(rows + test_rows, features + 1, (rows + test_rows) * (features + 1))
     except InputError as error:
         raise InputError(f"The table of {name}: {error}") from None
-    splits = _FOLDS * (suite.repeats or 1)
+    splits = FOLDS * (suite.repeats or 1)
     return Listing(
         name, functools.partial(_table, suite, rows, features, test_rows, splits), splits
     )
@@ -55,7 +55,7 @@ def _table(suite: Suite, rows: int, features: int, test_rows: int, splits: int) 
         # Classes in turn, so that even a few test rows hold them all.
         turn = target.iloc[order].groupby(target).cumcount().to_numpy() if classes else 0 * order
         order = order[np.argsort(turn, kind="stable")]
-        folds[divmod(split, _FOLDS)] = np.sort(order[test_rows:]), np.sort(order[:test_rows])
+        folds[divmod(split, FOLDS)] = np.sort(order[test_rows:]), np.sort(order[:test_rows])
     return Table(
         pd.DataFrame(np.column_stack(columns)), target.rename("target"), problem_type, folds
     )

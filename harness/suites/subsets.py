@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.dataset import Dataset
+from harness.dataset import FOLDS, Dataset
 from harness.errors import InputError
 from harness.suites.catalog import CatalogEntry, catalog
-from harness.suites.folds import FOLDS
 
 LITE = "lite"
 """Every table's first split."""

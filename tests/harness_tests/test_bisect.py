@@ -71,10 +71,10 @@ def test_a_change_to_the_docs_may_pass_at_once_but_one_to_a_data_file_runs(lab, 
     repo.branch("tuned", {"sdm/blocks.json": "[64]"})
     assert lab.on_refs("compare", repo.path, "main", "docs") == 2
     assert lab.on_refs("compare", repo.path, "main", "docs", "pass_same_code=true") == 0
-    report = (lab.out / "report.md").read_text()
+    report = lab.report()
     assert (report.startswith("## Skipped"), "Passed" in report, lab.journal()) == (True, False, [])
     assert lab.on_refs("compare", repo.path, "main", "tuned", "pass_same_code=true") == 0
-    assert (lab.out / "report.md").read_text().startswith("## Passed")
+    assert lab.report().startswith("## Passed")
 
 
 def test_bisect_blames_no_commit_where_good_differs_from_itself(lab, repo):

@@ -56,7 +56,7 @@ def test_bad_config_is_refused_and_leaves_only_its_cause(lab, override, message)
     assert lab.run(override) == 2
     assert message in lab.output
     assert [path.name for path in lab.out.iterdir()] == ["report.md"]
-    heading, _, cause = (lab.out / "report.md").read_text().partition("\n\n")
+    heading, _, cause = lab.report().partition("\n\n")
     assert (heading.startswith("## Refused"), message in cause.replace("\\", "")) == (True, True)
 
 

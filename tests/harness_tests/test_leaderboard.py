@@ -9,6 +9,8 @@ import pytest
 from harness.report.leaderboard import pareto_front
 from tests.conftest import ROOT
 
+from .conftest import FAKE
+
 ERRORS = {"RF (default)": 0.7, "Best": 0.25, "Next": 0.4, "Worst": 0.9}
 """The fake engine's is 0.5."""
 
@@ -75,7 +77,7 @@ def test_the_pareto_front_holds_those_that_none_beats_in_both():
 
 def test_an_export_takes_seeded_weights_and_synthetic_data_only_if_asked(lab):
     twins = ["suite=shapes", "datasets=[diabetes]", "max_splits=4", "candidates=[graph]"]
-    assert lab.harness("run", *twins, *lab.arguments()[4:7], f"out={lab.out}") == 0
+    assert lab.harness("run", *twins, *FAKE, f"out={lab.out}") == 0
     command = ["export", lab.out, "--out", raw := lab.folder / "raw"]
     for flag in ("--allow-seeded", "--allow-synthetic"):
         assert (lab.harness(*command), flag in lab.output, raw.exists()) == (2, True, False)

@@ -76,7 +76,7 @@ def test_a_profile_joins_the_report_of_its_own_experiment_alone(lab, monkeypatch
     monkeypatch.setattr(plots, "figures", FIGURES)
     assert lab.harness("profile", *lab.arguments()[1:]) == 0
     assert lab.stdout.split("\n\n")[3].startswith("graph against eager, warm: the largest")
-    assert "(plots/profile.png)" in (lab.out / "report.md").read_text()
+    assert "(plots/profile.png)" in lab.report()
     assert (lab.out / "plots" / "profile.png").exists()
     assert len(list(lab.out.glob("profile/traces/*.json.gz"))) == 4
     assert (lab.out / "splits.csv").read_text() == timed

@@ -6,7 +6,6 @@ import pytest
 
 from harness.cli import main
 from harness.report import markdown, plots
-from harness.store.folder import RunFolder
 from tests.conftest import ROOT
 
 from .made_up_run import made_up_run
@@ -97,7 +96,7 @@ def test_elo_is_added_once_its_pool_is_there(lab):
 def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, committed, rows, way):
     shutil.copytree(committed, lab.out)
     assert lab.harness("report", lab.out) == 0
-    assert len(RunFolder(lab.out).load().splits()) == rows
+    assert len(lab.load().splits()) == rows
     assert (lab.out / "splits.csv").read_text() == (committed / "splits.csv").read_text()
     assert f"Timed as {way}: " in lab.stdout
     assert set(lab.summary()) >= set(lab.summary(committed))
@@ -129,4 +128,4 @@ def test_every_released_key_of_the_summary_keeps_its_value(lab):
 def test_one_whole_report(lab):
     shutil.copytree(FORMAT_1, lab.out, ignore=shutil.ignore_patterns("references"))
     assert lab.harness("report", lab.out) == 0
-    assert (lab.out / "report.md").read_text() == (HERE / "expected_report.md").read_text()
+    assert lab.report() == (HERE / "expected_report.md").read_text()

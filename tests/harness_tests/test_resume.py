@@ -68,7 +68,7 @@ def test_a_signal_costs_only_the_dataset_in_flight(lab, stop, events):
         output = run.communicate()[0]
     if stop != signal.SIGKILL:
         assert (run.returncode, "INCOMPLETE" in output) == (3, True)
-    started, finished = lab.datasets_run(), set(RunFolder(lab.out).load().results)
+    started, finished = lab.datasets_run(), set(lab.load().results)
     assert len(started - finished) <= 1
     lab.forget(), lab.script()
     assert lab.run() == 0

@@ -26,7 +26,7 @@ def test_a_run_writes_its_folder_and_ends_on_the_summary(lab):
     header += "n_test,prediction_sha256"
     assert (lab.out / "splits.csv").read_text().startswith(header)
     assert json.loads((lab.out / "run.json").read_text())["format_version"] == 3
-    assert (lab.out / "report.md").read_text().startswith(lab.stdout)
+    assert lab.report().startswith(lab.stdout)
     assert "no graph was captured" in lab.stdout.splitlines()[-1]
     assert [entry["dataset"] for entry in lab.journal("begin")] == ["b"] * 6 + ["a"] * 6
 

@@ -8,27 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from harness import suites
 from harness.config.compose import compose
 from harness.errors import InputError
 from harness.suites import delimited, limits
 
-TABLE = pd.DataFrame(
-    {
-        "Size": [1250.5, 2.25, -3.0, np.nan, 5.5, 6.125, 7.0, 8.75],
-        "Count": range(8),
-        "Town": ["Köln", "Zürich", "a, b", "None"] * 2,
-        "Day": pd.date_range("2024-01-09", periods=8),
-        "Flag": [True, False] * 4,
-        "Label": ["yes", "yes", "no", "no"] * 2,
-    }
-)
-CLEAN = TABLE.to_csv(index=False)
-
-
-def prepare(*overrides):
-    config = compose(["suite=files", "suite.repeats=1", *overrides])
-    return suites.prepare(config, suites.select(config))
+from .own_table import CLEAN, TABLE, prepare
 
 
 @pytest.fixture
@@ -289,64 +273,3 @@ def test_the_dry_run_and_the_log_list_each_columns_type(lab):
     assert (lab.run("dry_run=true"), listing in lab.stdout) == (0, True)
     assert (lab.run("candidates=[]"), listing in lab.output) == (0, True)
     assert (lab.out / "logs" / "columns.log").read_text() == listing
-
-
-@pytest.fixture
-def manifest(tmp_path):
-    def manifest(text, test_rows=None):
-        (tmp_path / "t.csv").write_text(CLEAN)
-        (tmp_path / "m.csv").write_text(text)
-        pd.DataFrame(test_rows, columns=["repeat", "fold", "rowid"]).to_csv(
-            tmp_path / "s.csv", index=False
-        )
-        return prepare(f"suite.manifest={tmp_path / 'm.csv'}")
-
-    return manifest
-
-
-def test_a_manifest_as_a_spreadsheet_saves_it(manifest):
-    clean = manifest("name,file,target,problem_type\nt,t.csv,Label,binary\n")
-    assert (
-        manifest(
-            "\ufeffMy tables;;;\n\n Name ;FILE;Target;Problem Type\n"
-            "t; .\\t.csv ;label;Binary\n;;;\n"
-        )
-        == clean
-    )
-    assert manifest("file,target,remarks\nt.csv,Label,mine\n") == clean
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("name,file,target\nx,t.csv,Label\nx,t.csv,Flag\n", "line 3 repeats the name"),
-        ("file,target,split\nt.csv,Label,s.csv\n", "its columns are"),
-        ("file,target,problem_type\nt.csv,Label,multiclass\n", "must be binary"),
-        ("file,target,problem_type\nt.csv,Label,regression\n", "finite numbers"),
-        ("file,target\ngone.csv,Label\n", "no such file"),
-    ],
-)
-def test_a_bad_manifest(manifest, text, message):
-    with pytest.raises(InputError, match=message):
-        manifest(text)
-
-
-@pytest.mark.parametrize(
-    ("test_rows", "message"),
-    [
-        ([(0, 0, 0), (0, 0, 2), (0, 1, 2)], "overlap"),
-        ([(0, 0, 0), (0, 0, 8)], "out of range"),
-        ([(0, 0, 0), (0, 0, 1.5)], "whole number"),
-        ([(0, 0, 0), (0, 0, 1)], "one class only"),
-        ([(0, 0, row) for row in (0, 1, 2, 4, 5)], "never trains on it"),
-        ([(0, 0, row) for row in range(8)], "to train on"),
-    ],
-)
-def test_bad_splits(manifest, test_rows, message):
-    with pytest.raises(InputError, match=message):
-        manifest("file,target,splits\nt.csv,Label,s.csv\n", test_rows)
-
-
-def test_the_real_tables_make_294_splits(real_data):
-    datasets = prepare(f"suite.manifest={real_data / 'tables' / 'manifest.csv'}")
-    assert (len(datasets), sum(len(dataset.splits) for dataset in datasets)) == (14, 294)

@@ -6,6 +6,7 @@ from statistics import geometric_mean
 
 from harness.scores.summary import summarise
 from harness.store.folder import RunFolder
+from harness.store.loading import load_run
 
 
 def main() -> None:
@@ -14,7 +15,7 @@ def main() -> None:
     parser.add_argument("twins", type=Path, help="a run of suite=shapes")
     parser.add_argument("--candidate", default="graph_full")
     options = parser.parse_args()
-    runs = [summarise(RunFolder(path).load()) for path in (options.real, options.twins)]
+    runs = [summarise(load_run(RunFolder(path))) for path in (options.real, options.twins)]
     if len(ways := {str(run.model_of(options.candidate).inference) for run in runs}) > 1:
         parser.error(f"the runs are on different clocks, {' and '.join(sorted(ways))}: rerun one")
     real, twins = (run.comparisons[options.candidate].speedups for run in runs)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.dataset import longest_first
 from harness.store.folder import RunFolder
+from harness.store.loading import load_run
 
 
 def main() -> None:
@@ -13,7 +14,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--gpus", type=int, default=8)
     options = parser.parse_args()
-    run = RunFolder(options.run).load()
+    run = load_run(RunFolder(options.run))
     if options.gpus < 1 or not run.results:
         parser.error("give --gpus 1 or more, and a run with a finished dataset")
     free_at = [max(result.startup_s for result in run.results.values())] * options.gpus

@@ -14,8 +14,9 @@ from harness import cli
 from harness.report import markdown
 from harness.report.tables import Table
 from harness.scores import elo
+from harness.store.experiment import PoolKind
 from harness.store.folder import RunFolder
-from harness.store.records import PoolKind
+from harness.store.loading import load_run
 
 # By their names in the registry: the published entry, and the protocol that it was run under.
 _METHODS = {
@@ -51,7 +52,7 @@ def main() -> None:
 
 
 def _column(folder: RunFolder, entry: str) -> dict[str, str]:
-    run = folder.load()
+    run = load_run(folder)
     assert run.pool is not None
     ours = run.splits()
     pool = elo.pool_on(run.pool, ours)

@@ -21,7 +21,7 @@ from harness.assets import pip, probe
 from harness.config import Variant
 from harness.errors import InputError, redact, tell
 from harness.processes import child_environment, last_line
-from harness.store.records import EnvironmentRecord
+from harness.store.experiment import EnvironmentRecord
 
 # What a worker imports before any engine.
 _WORKER_NEEDS = ("annotated-types", "numpy", "tqdm")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.assets.downloads import download
 from harness.config import Limits
-from harness.store.folder import read_pool
+from harness.store.pool import read_pool
 
 
 def pool_file(cache: Path) -> Path:

@@ -9,7 +9,7 @@ from harness.dataset import task_of
 from harness.engine import Weights
 from harness.errors import InputError, tell
 from harness.spec import Checkpoints, spec_of
-from harness.store.records import WeightsKind, WeightsRecord
+from harness.store.experiment import WeightsKind, WeightsRecord
 from harness.upstream import hub
 
 

@@ -15,6 +15,7 @@ from harness.errors import InputError, tell
 from harness.plan.code import code_of
 from harness.report.wording import printable
 from harness.store.folder import RunFolder
+from harness.store.loading import load_run
 from harness.store.run import Run
 
 # Outside any package, these cannot change what is built.
@@ -69,7 +70,7 @@ class Commits:
         config.out = str(out)
         with opened(config) as (folder, measure):
             measure()
-        return RunFolder(folder.path).load()
+        return load_run(RunFolder(folder.path))
 
 
 def over_range(config: Config) -> Config:

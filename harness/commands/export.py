@@ -13,8 +13,10 @@ from harness.dataset import FOLDS, SYNTHETIC_SUITES, TARGET, Dataset
 from harness.errors import InputError, Status, tell
 from harness.plurals import counted
 from harness.report.wording import model_name
+from harness.store.experiment import WeightsKind
 from harness.store.folder import RunFolder
-from harness.store.records import Predictions, SplitRecord, WeightsKind, prediction_key
+from harness.store.loading import load_run
+from harness.store.records import Predictions, SplitRecord, prediction_key
 from harness.store.run import Run
 
 
@@ -23,7 +25,7 @@ def export(
 ) -> Status:
     """`seeded` and `synthetic` let results of that kind through."""
     folder = RunFolder(path)
-    run = folder.load()
+    run = load_run(folder)
     experiment = run.experiment
     variants = variants or list(experiment.variants)
     for unknown in set(variants) - set(experiment.variants):

@@ -9,13 +9,14 @@ from harness.config.compose import compose_saved
 from harness.errors import InputError, Status
 from harness.plan import fetch_tasks
 from harness.running.local import fit_references
+from harness.store.experiment import PoolKind
 from harness.store.folder import RunFolder
-from harness.store.records import PoolKind
+from harness.store.loading import load_run
 
 
 def references(path: Path, overrides: Sequence[str]) -> Status:
     folder = RunFolder(path)
-    run = folder.load()
+    run = load_run(folder)
     if run.experiment.scored_in is not PoolKind.REFERENCES:
         pool = run.experiment.pool_file or "TabArena's results"
         raise InputError(f"{path} is scored against {pool}. Use `harness report`.")

@@ -15,10 +15,12 @@ from harness.errors import InputError, Status, redact, tell
 from harness.report import markdown, write_report
 from harness.scores import cautions, identity
 from harness.scores.summary import Summary, summarise
-from harness.store.folder import SKIPPED, RunFolder, by_repeat, read_pool
+from harness.store.experiment import PoolKind
+from harness.store.folder import SKIPPED, RunFolder
+from harness.store.loading import load_run
 from harness.store.merge import merge as merge_folders
 from harness.store.pairing import pair_runs
-from harness.store.records import PoolKind
+from harness.store.pool import by_repeat, read_pool
 from harness.store.run import Run
 from harness.suites import subsets
 from harness.suites.pools import read_given_pool
@@ -50,7 +52,7 @@ def _report_elsewhere(folder: RunFolder, overrides: Sequence[str], out: Path) ->
     for key in keys.typed(overrides):
         if key not in ("subset", "pool"):
             raise InputError(f"A report takes subset= and pool=, and not {key}. Leave it out.")
-    asked, run = compose(overrides) if overrides else Config(), folder.load()
+    asked, run = compose(overrides) if overrides else Config(), load_run(folder)
     if names := subsets.named(asked.subset):
         run = _on_subset(run, names)
     if asked.pool:
@@ -104,14 +106,14 @@ def diff(first: Path, second: Path, out: Path | None) -> Status:
 
 
 def write_reports(folder: RunFolder) -> Summary:
-    run = folder.load()
+    run = load_run(folder)
     summary = summarise(run)
     write_report(run, summary, folder.path)
     return summary
 
 
 def publish(folder: RunFolder) -> Status:
-    run = folder.load()
+    run = load_run(folder)
     summary = summarise(run)
     write_report(run, summary, folder.path)
     return _show(run, summary, folder.path)

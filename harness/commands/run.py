@@ -23,8 +23,9 @@ from harness.running.jobs import TimeVariants
 from harness.running.local import fit_references
 from harness.running.provenance import new_launch
 from harness.store.compatibility import differences
+from harness.store.experiment import FORMAT_VERSION, Experiment, PoolKind, WeightsKind
 from harness.store.folder import RunFolder
-from harness.store.records import FORMAT_VERSION, Experiment, PoolKind, WeightsKind
+from harness.store.loading import load_run
 from harness.store.run import Run
 
 _COLUMNS_SHOWN = 30
@@ -116,7 +117,7 @@ def devices_for(config: Config) -> list[Device]:
 def _open(folder: RunFolder, plan: Plan, config: Config) -> TimeVariants:
     """Starts or resumes the folder's experiment."""
     experiment, done, workers = plan.experiment, set(), {}
-    earlier = folder.load() if folder.has_experiment() else None
+    earlier = load_run(folder) if folder.has_experiment() else None
     results = earlier.stored_results if earlier else []
     # Predictions whose measurements are lost still count, but hold no folder to its experiment.
     is_bound = any(result.workers for result in results)

@@ -11,6 +11,7 @@ from harness.running.local import run_here, slots_on
 from harness.running.slot import Slot
 from harness.scores.timing import next_look, replicates_due
 from harness.store.folder import RunFolder
+from harness.store.loading import load_run
 
 
 def time_replicates(
@@ -29,7 +30,7 @@ def time_replicates(
                 if _lacking(job, plan):
                     return
             done += 1
-            due = replicates_due(folder.load()) if config.replicates == AUTO else goal
+            due = replicates_due(load_run(folder)) if config.replicates == AUTO else goal
 
 
 def work_left(job: TimeVariants, plan: Plan, config: Config) -> int:

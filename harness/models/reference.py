@@ -8,7 +8,7 @@ from autogluon.tabular.models import LinearModel, RFModel, XTModel
 
 from harness.dataset import Dataset
 from harness.engine import Setup
-from harness.store.records import PoolKind
+from harness.store.experiment import PoolKind
 from harness.upstream.runner import Experiment, Task
 
 # Bounded trees keep the largest tables to seconds a split.

@@ -14,10 +14,7 @@ from harness.engine import Setup, Weights
 from harness.errors import InputError, tell
 from harness.plan.code import Code, find_code, refuse_same_code
 from harness.plan.records import variant_record
-from harness.store.records import (
-    Experiment,
-    PoolKind,
-)
+from harness.store.experiment import Experiment, PoolKind
 from harness.suites import subsets
 from harness.suites.listing import Listing
 from harness.suites.pools import read_given_pool

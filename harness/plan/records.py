@@ -12,12 +12,7 @@ from harness.config.models import has_custom_engine, keys_read, spec_for
 from harness.engine import Setup
 from harness.errors import redact
 from harness.spec import built_in
-from harness.store.records import (
-    ModelFacts,
-    ModelRecord,
-    SourceRecord,
-    VariantRecord,
-)
+from harness.store.experiment import ModelFacts, ModelRecord, SourceRecord, VariantRecord
 
 
 def variant_record(setup: Setup, environment: Environment, on_gpu: bool) -> VariantRecord:

@@ -8,8 +8,8 @@ from harness.report import profile, tables, wording
 from harness.report.heading import title
 from harness.report.tables import Table
 from harness.scores.summary import Summary
+from harness.store.experiment import PoolKind
 from harness.store.profiles import Profile
-from harness.store.records import PoolKind
 from harness.store.run import Run
 
 _ROWS_SHOWN = 5

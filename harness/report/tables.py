@@ -19,7 +19,8 @@ from harness.scores import gates
 from harness.scores.gates import Gate
 from harness.scores.summary import Summary
 from harness.scores.timing import infer_s, train_s
-from harness.store.records import GraphsRecord, LayoutState, WeightsKind
+from harness.store.experiment import WeightsKind
+from harness.store.records import GraphsRecord, LayoutState
 from harness.store.run import Run
 from harness.store.schema import to_json
 

@@ -12,7 +12,7 @@ from harness.scores.accuracy import Change, ErrorChange
 from harness.scores.comparison import Comparison
 from harness.scores.speed import Speedup, Verdict
 from harness.scores.summary import Summary
-from harness.store.records import ModelRecord, PoolKind, WeightsKind, WeightsRecord
+from harness.store.experiment import ModelRecord, PoolKind, WeightsKind, WeightsRecord
 
 _WEIGHTS = {
     WeightsKind.PRETRAINED: "pretrained weights",

@@ -7,7 +7,7 @@ import pandas as pd
 from harness.config import Protocol
 from harness.scores import elo, speed
 from harness.scores.accuracy import Change
-from harness.store.records import PoolKind
+from harness.store.experiment import PoolKind
 from harness.store.run import Run
 
 _NAMES = {

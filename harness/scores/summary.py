@@ -11,14 +11,14 @@ from harness.scores import cautions, gates, identity, speed, timing
 from harness.scores.cautions import Hardware
 from harness.scores.comparison import Comparison, compare, peak_memory
 from harness.scores.standing import Pool, Scorer, Standing
-from harness.store.records import (
+from harness.store.experiment import (
     FORMAT_VERSION,
-    Failure,
     ModelRecord,
     VariantRecord,
     WeightsKind,
     WeightsRecord,
 )
+from harness.store.records import Failure
 from harness.store.run import Run
 from harness.store.schema import optional
 

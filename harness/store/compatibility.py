@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from harness.config import AUTO
-from harness.store.records import DatasetResult, Experiment
+from harness.store.experiment import Experiment
+from harness.store.records import DatasetResult
 from harness.store.schema import to_json
 
 # These only say how a thing was named; its commit, content or name says what it is.

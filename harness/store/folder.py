@@ -1,7 +1,6 @@
 """Reads and writes a run folder. A dataset counts once its result file stands, and not before."""
 
 import contextlib
-import dataclasses
 import fcntl
 import io
 import itertools
@@ -10,34 +9,30 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from harness import disk
 from harness.config import AUTO
-from harness.dataset import FOLDS, Dataset
+from harness.dataset import Dataset
 from harness.errors import InputError
 from harness.store import migration, profiles
 from harness.store.compatibility import differences
+from harness.store.experiment import FORMAT_VERSION, Experiment
+from harness.store.pool import read_pool
 from harness.store.profiles import Profile
 from harness.store.records import (
-    FORMAT_VERSION,
     DatasetResult,
-    Experiment,
     Failure,
     Launch,
-    Machine,
-    PoolKind,
     Predictions,
     References,
-    SplitRecord,
     prediction_key,
-    prediction_sha256,
 )
 from harness.store.run import Run
-from harness.store.schema import from_json, to_json
+from harness.store.schema import DAMAGE, from_json, to_json
 
 T = TypeVar("T")
 
@@ -55,8 +50,6 @@ _OWN_FOLDERS = (
 _EXPERIMENT_FILES = ("run.json", "run.copy.json")
 SKIPPED, REFUSED = "## Skipped: the code is unchanged", "## Refused: nothing was compared"
 """How a report.md begins that stands alone, with no run behind it."""
-_POOL_TYPES = {"dataset": str, "fold": int, "metric_error": float, "time_infer_s": float}
-_DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 
 class RunFolder:
@@ -158,12 +151,20 @@ class RunFolder:
 
     def result(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
         """None unless it is whole, and of this very data."""
-        result = self._measurements(dataset, experiment)
+        result = self.measurements(dataset, experiment)
         if result is None or not self.has_predictions():
             return result
         stored = {key: len(array) for key, array in (self.predictions(dataset.name) or {}).items()}
         pairs = itertools.product(result.workers, dataset.splits)
         return result if stored == {prediction_key(v, s.name): s.n_test for v, s in pairs} else None
+
+    def measurements(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
+        fields = disk.read_json(self.file("datasets", dataset.name))
+        try:
+            result = from_json(DatasetResult, migration.result(fields))
+        except DAMAGE:
+            return None
+        return result if result.is_whole(dataset, list(experiment.variants)) else None
 
     def predictions(self, name: str) -> Predictions | None:
         return self.arrays("predictions", name)
@@ -189,6 +190,9 @@ class RunFolder:
         sound = all(0 <= each < math.inf for each in figures)
         return saved if sound and places == due and len(saved.rows) == len(due) else None
 
+    def official_pool(self) -> pd.DataFrame | None:
+        return read_pool(self.pool_file)
+
     def save_profile(self, profile: Profile) -> None:
         disk.write_json(self._profile_file, to_json(profile))
 
@@ -199,6 +203,9 @@ class RunFolder:
 
     def save_failure(self, failure: Failure) -> None:
         disk.write_json(self.path / "failures" / f"{time.time_ns()}.json", to_json(failure))
+
+    def failures(self) -> list[Failure]:
+        return self._read_all("failures", Failure)
 
     def replicate(self, number: int) -> "RunFolder":
         """Where that replicate's results stand. The first is the run's own folder."""
@@ -213,78 +220,8 @@ class RunFolder:
         found = {d.name: self.result(d, experiment) for d in experiment.datasets}
         return {name: result for name, result in found.items() if result}
 
-    def load(self) -> Run:
-        experiment, folders = self.experiment(), [*self.replicates().values()]
-        run, *others = (folder._as_run(experiment) for folder in folders)
-        run.pool, run.profile = self._pool(run), self.profile(experiment)
-        run.failures = self._read_all("failures", Failure)
-        run.launches = self.launches()
-        damage = list(self._damage(run))
-        for folder, replicate in zip(folders, (run, *others), strict=True):
-            damage += folder._damaged_results(replicate)
-        run.warnings = [
-            f"{path.relative_to(self.path)} is damaged or gone; {mend}." for path, mend in damage
-        ]
-        for other in others:
-            timed = run.results.keys() if other.results.keys() >= run.results.keys() else ()
-            rest = {name: result for name, result in other.results.items() if name not in timed}
-            run.untimed += [Run(experiment, rest, other.predictions), *other.untimed]
-            if timed:
-                results = {name: other.results[name] for name in timed}
-                run.further.append(Run(experiment, results, other.predictions))
-        for each in (folder._as_run(experiment) for folder in self.replaced()):
-            run.untimed += [dataclasses.replace(each, untimed=[]), *each.untimed]
-        run.untimed = [each for each in run.untimed if each.results]
-        return run
-
-    def _as_run(self, experiment: Experiment) -> Run:
-        """This folder's own results, without those of its replicates."""
-        whole = self.results(experiment)
-        short = {name: result for name, result in whole.items() if result.out_of_memory}
-        hashes_alone = Run(experiment, {}, lambda _: None)
-        values_alone = Run(experiment, {}, self.predictions)
-        for dataset in (each for each in experiment.datasets if each.name not in whole):
-            if result := self._measurements(dataset, experiment):
-                hashes_alone.results[dataset.name] = result
-            elif stored := self.predictions(dataset.name):
-                values_alone.results[dataset.name] = _untimed_result(dataset, experiment, stored)
-        return Run(
-            experiment,
-            {name: result for name, result in whole.items() if name not in short},
-            self.predictions,
-            untimed=[Run(experiment, short, self.predictions), hashes_alone, values_alone],
-            out_of_memory=short,
-        )
-
-    def file(self, kind: str, dataset_name: str) -> Path:
-        suffix = ".npz" if kind in ("predictions", "artifacts") else ".json"
-        return self.path / kind / f"{disk.slug(dataset_name)}{suffix}"
-
-    def _experiment_in(self, name: str) -> Experiment | None:
-        fields = disk.read_json(self.path / name)
-        version = fields.get("format_version") if isinstance(fields, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format {version}, and this release reads "
-                f"up to {FORMAT_VERSION}. Upgrade the harness."
-            )
-        try:
-            experiment = from_json(Experiment, migration.experiment(fields))
-        except _DAMAGE:
-            return None
-        whole = experiment.variants and all(dataset.splits for dataset in experiment.datasets)
-        counted = isinstance(experiment.replicates, int) or experiment.replicates == AUTO
-        return experiment if whole and counted else None
-
-    def _measurements(self, dataset: Dataset, experiment: Experiment) -> DatasetResult | None:
-        fields = disk.read_json(self.file("datasets", dataset.name))
-        try:
-            result = from_json(DatasetResult, migration.result(fields))
-        except _DAMAGE:
-            return None
-        return result if result.is_whole(dataset, list(experiment.variants)) else None
-
-    def _damage(self, run: Run) -> Iterator[tuple[Path, str]]:
+    def damaged_files(self, run: Run) -> Iterator[tuple[Path, str]]:
+        """Other than results, each with its mend."""
         for name in _EXPERIMENT_FILES:
             if self._experiment_in(name) is None:
                 yield self.path / name, "its copy serves, and a resume rewrites it"
@@ -303,23 +240,25 @@ class RunFolder:
                 if _read(path, record) is None:
                     yield path, "no figure depends on it"
 
-    def _damaged_results(self, run: Run) -> Iterator[tuple[Path, str]]:
-        for dataset in run.experiment.datasets:
-            if dataset.name in run.missing and self.file("datasets", dataset.name).exists():
-                kind = "predictions" if self._measurements(dataset, run.experiment) else "datasets"
-                yield self.file(kind, dataset.name), f"a resume reruns {dataset.name}"
+    def file(self, kind: str, dataset_name: str) -> Path:
+        suffix = ".npz" if kind in ("predictions", "artifacts") else ".json"
+        return self.path / kind / f"{disk.slug(dataset_name)}{suffix}"
 
-    def _pool(self, run: Run) -> pd.DataFrame | None:
-        if run.experiment.pool_file:
-            return read_pool(self.given_pool_file)
-        if run.experiment.pool is PoolKind.REFERENCES:
-            saved = [*map(self.references, run.finished)]
-            rows = [row for references in filter(None, saved) for row in references.rows]
-            return pd.DataFrame(to_json(rows)) if rows and all(saved) else None
-        return self.official_pool()
-
-    def official_pool(self) -> pd.DataFrame | None:
-        return read_pool(self.pool_file)
+    def _experiment_in(self, name: str) -> Experiment | None:
+        fields = disk.read_json(self.path / name)
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format {version}, and this release reads "
+                f"up to {FORMAT_VERSION}. Upgrade the harness."
+            )
+        try:
+            experiment = from_json(Experiment, migration.experiment(fields))
+        except DAMAGE:
+            return None
+        whole = experiment.variants and all(dataset.splits for dataset in experiment.datasets)
+        counted = isinstance(experiment.replicates, int) or experiment.replicates == AUTO
+        return experiment if whole and counted else None
 
     def _read_all(self, folder: str, kind: type[T]) -> list[T]:
         paths = sorted((self.path / folder).glob("*.json"))
@@ -335,42 +274,6 @@ class RunFolder:
             yield
 
 
-def read_pool(path: Path) -> pd.DataFrame | None:
-    """None for a file that is missing or damaged."""
-    try:
-        pool = pd.read_csv(path, dtype=_POOL_TYPES, keep_default_na=False, na_values=[""])
-        unnamed = pool[["method", "dataset", "fold"]].isna().any(axis=None)
-        results = pool.groupby(["method", "dataset", "fold"])[["metric_error", "time_infer_s"]]
-        if unnamed or results.ngroups != len(pool) or not path.read_bytes().endswith(b"\n"):
-            return None
-    except (OSError, *_DAMAGE):
-        return None
-    return by_repeat(pool)
-
-
-def by_repeat(pool: pd.DataFrame) -> pd.DataFrame:
-    """TabArena numbers a dataset's splits through, three to a repeat."""
-    return pool.assign(repeat=pool["fold"] // FOLDS, fold=pool["fold"] % FOLDS)
-
-
-def _untimed_result(dataset: Dataset, experiment: Experiment, stored: Predictions) -> DatasetResult:
-    """All that predictions tell once their measurements are lost. It names no worker."""
-    unknown: dict[str, Any] = dict.fromkeys(("metric_error", "time_train_s", "time_infer_s"), 0.0)
-    rows = [
-        SplitRecord(
-            variant=variant,
-            **dataset.place(split),
-            **unknown,
-            metric="",
-            n_test=split.n_test,
-            prediction_sha256=prediction_sha256(stored[key]),
-        )
-        for variant, split in itertools.product(experiment.variants, dataset.splits)
-        if (key := prediction_key(variant, split.name)) in stored
-    ]
-    return DatasetResult(dataset.name, dataset.fingerprint, rows, {}, {}, Machine(""))
-
-
 def _may_precede_a_run(entry: Path) -> bool:
     if entry.name == "report.md" and entry.is_file():
         return entry.read_bytes().startswith((SKIPPED.encode(), REFUSED.encode()))
@@ -380,5 +283,5 @@ def _may_precede_a_run(entry: Path) -> bool:
 def _read(path: Path, kind: type[T]) -> T | None:
     try:
         return from_json(kind, disk.read_json(path))
-    except _DAMAGE:
+    except DAMAGE:
         return None

@@ -13,13 +13,14 @@ from harness.store.compatibility import (
     with_shared_replicates,
 )
 from harness.store.folder import RunFolder
+from harness.store.loading import load_run
 from harness.store.run import Run
 
 
 def merge(parts: list[RunFolder], out: Path) -> RunFolder:
     if disk.is_taken(out):
         raise InputError(f"{out} already exists. Choose a new folder for the merged run.")
-    runs = [part.load() for part in parts]
+    runs = [load_run(part) for part in parts]
     _check_one_experiment(parts, runs)
     datasets = {dataset.name: dataset for run in runs for dataset in run.experiment.datasets}
     with disk.new_folder(out) as scratch:

@@ -9,8 +9,10 @@ from harness.store.compatibility import (
     setting_differences,
     with_shared_replicates,
 )
+from harness.store.experiment import WeightsKind
 from harness.store.folder import RunFolder
-from harness.store.records import DatasetResult, Predictions, WeightsKind, prediction_key
+from harness.store.loading import load_run
+from harness.store.records import DatasetResult, Predictions, prediction_key
 from harness.store.run import Run
 
 _SIDES = ("A", "B")
@@ -18,7 +20,7 @@ _SIDES = ("A", "B")
 
 def pair_runs(folder_a: RunFolder, folder_b: RunFolder) -> list[Run]:
     """A run for each variant name in both, or for the two baselines if they share none."""
-    a, b = folder_a.load(), folder_b.load()
+    a, b = load_run(folder_a), load_run(folder_b)
     for folder, run in ((folder_a, a), (folder_b, b)):
         if run.missing:
             raise InputError(f"{folder.path} lacks {', '.join(run.missing)}. Resume it first.")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from harness.store.records import Experiment
+from harness.store.experiment import Experiment
 
 FOLDER = "profile"
 

@@ -5,16 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from harness.dataset import Dataset
+from harness.store.experiment import Experiment
 from harness.store.profiles import Profile
-from harness.store.records import (
-    DatasetResult,
-    Experiment,
-    Failure,
-    Launch,
-    Predictions,
-    SplitRecord,
-    WayCheck,
-)
+from harness.store.records import DatasetResult, Failure, Launch, Predictions, SplitRecord, WayCheck
 from harness.store.schema import to_json
 
 if TYPE_CHECKING:

@@ -9,6 +9,9 @@ from pydantic import TypeAdapter, ValidationError, model_validator
 
 T = TypeVar("T")
 
+DAMAGE = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
+"""What reading a damaged file may raise."""
+
 _EXTRA = "extra"
 _adapter: Any = functools.cache(TypeAdapter)
 

@@ -15,6 +15,7 @@ from hydra.core.config_store import ConfigStore
 from harness.cli import main
 from harness.report import plots
 from harness.store.folder import RunFolder
+from harness.store.loading import load_run
 
 FAKE = [
     "model.engine=tests.harness_tests.fake_engine.FakeEngine",
@@ -126,7 +127,7 @@ class Lab:
         )
 
     def load(self):
-        return RunFolder(self.out).load()
+        return load_run(RunFolder(self.out))
 
     def summary(self, out=None):
         return json.loads((Path(out or self.out) / "summary.json").read_text())

@@ -4,20 +4,22 @@ import numpy as np
 
 from harness.config import Gates
 from harness.dataset import Dataset, Split
-from harness.store.folder import RunFolder
-from harness.store.records import (
-    DatasetResult,
+from harness.store.experiment import (
     Experiment,
-    GraphsRecord,
-    Machine,
     ModelRecord,
     PoolKind,
-    References,
     SourceRecord,
-    SplitRecord,
     VariantRecord,
     WeightsKind,
     WeightsRecord,
+)
+from harness.store.folder import RunFolder
+from harness.store.records import (
+    DatasetResult,
+    GraphsRecord,
+    Machine,
+    References,
+    SplitRecord,
     WorkerRecord,
     prediction_sha256,
 )

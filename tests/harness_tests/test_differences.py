@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from harness.report import markdown
 from harness.scores.summary import summarise
 from harness.store.folder import RunFolder
+from harness.store.loading import load_run
 from harness.store.merge import merge
 from harness.store.pairing import pair_runs
 from harness.store.records import prediction_sha256
@@ -39,7 +40,7 @@ class Folders:
         self.parts = [RunFolder(shutil.copytree(original.path, next(self.homes))) for _ in (0, 1)]
 
     def time(self, part, table, replicate, differs):
-        folder, result = self.parts[part], self.original.load().results[table]
+        folder, result = self.parts[part], load_run(self.original).results[table]
         if not folder.has_predictions():
             return  # A resume refuses such a folder.
         predictions = self.original.predictions(table)
@@ -103,7 +104,7 @@ def test_after_any_sequence_of_commands(tmp_path, monkeypatch):
         for name, *arguments in steps:
             getattr(folders, name.replace(" ", "_"))(*arguments)
         for folder in folders.parts:
-            run, expected = folder.load(), differing_on_disk(folder)
+            run, expected = load_run(folder), differing_on_disk(folder)
             summary = summarise(run)
             text = markdown.headline(run, summary)
             reported = {t for t in TABLES if f"| {t}, repeat 0" in text or f": {t}" in _said(text)}

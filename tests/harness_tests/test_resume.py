@@ -13,6 +13,7 @@ from harness import disk
 from harness.report import markdown
 from harness.scores.summary import summarise
 from harness.store.folder import RunFolder
+from harness.store.loading import load_run
 from harness.store.schema import to_json
 
 from .made_up_run import made_up_run
@@ -155,7 +156,7 @@ def test_no_change_to_a_stored_value_costs_more_than_its_dataset(tmp_path, monke
         start, stop = values[position % len(values)].span()
         path.write_text(text[:start] + odd + text[stop:])
         try:
-            run = folder.load()
+            run = load_run(folder)
         finally:
             path.write_text(text)
         summary = summarise(run)

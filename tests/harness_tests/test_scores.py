@@ -5,6 +5,7 @@ import pytest
 from harness.config import Gates
 from harness.scores import elo, estimates, identity, speed
 from harness.scores.summary import summarise
+from harness.store.loading import load_run
 from harness.suites.catalog import catalog
 
 from .made_up_run import made_up_run
@@ -162,7 +163,7 @@ def test_identity_is_about_bits():
 
 
 def test_the_runners_overhead_is_given_only_if_every_split_recorded_it(tmp_path):
-    run = made_up_run(tmp_path, ["a", "b"], splits=3).load()
+    run = load_run(made_up_run(tmp_path, ["a", "b"], splits=3))
     for result in run.results.values():
         result.wall_s, result.startup_s = 4.0, 1.0
         for row in result.rows:

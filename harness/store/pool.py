@@ -1,0 +1,28 @@
+"""Reads a stored pool: the other methods' results by split."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from harness.dataset import FOLDS
+from harness.store.schema import DAMAGE
+
+_POOL_TYPES = {"dataset": str, "fold": int, "metric_error": float, "time_infer_s": float}
+
+
+def read_pool(path: Path) -> pd.DataFrame | None:
+    """None for a file that is missing or damaged."""
+    try:
+        pool = pd.read_csv(path, dtype=_POOL_TYPES, keep_default_na=False, na_values=[""])
+        unnamed = pool[["method", "dataset", "fold"]].isna().any(axis=None)
+        results = pool.groupby(["method", "dataset", "fold"])[["metric_error", "time_infer_s"]]
+        if unnamed or results.ngroups != len(pool) or not path.read_bytes().endswith(b"\n"):
+            return None
+    except (OSError, *DAMAGE):
+        return None
+    return by_repeat(pool)
+
+
+def by_repeat(pool: pd.DataFrame) -> pd.DataFrame:
+    """TabArena numbers a dataset's splits through, three to a repeat."""
+    return pool.assign(repeat=pool["fold"] // FOLDS, fold=pool["fold"] % FOLDS)

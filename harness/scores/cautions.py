@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harness.plurals import counted
 from harness.scores.identity import Difference
-from harness.scores.standing import Pool
+from harness.scores.standing import Pool, unrated
 from harness.store.compatibility import field_differences, loaded_packages, loaded_weights
 from harness.store.run import Run
 
@@ -78,6 +78,11 @@ def of_pool(pool: Pool, run: Run) -> Iterator[str]:
     if pool.left_out:
         lacking = counted(len(pool.left_out), "method")
         yield f"The pool leaves out {lacking} with missing splits, such as {pool.left_out[0]}."
+    if run.pool is not None and (names := unrated(run)):
+        yield (
+            f"Elo leaves out {', '.join(names)}, where a metric_error is negative. "
+            "An engine must give the distance from a perfect score, such as 1 - ROC AUC."
+        )
 
 
 def of_differences(found: dict[str, list[Difference]], where: str = "") -> Iterator[str]:

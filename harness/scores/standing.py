@@ -54,6 +54,11 @@ class Standing:
     """On the splits that were scored."""
 
 
+def unrated(run: Run) -> list[str]:
+    """The datasets with a negative error, which bencheval refuses."""
+    return [n for n, each in run.results.items() if any(r.metric_error < 0 for r in each.rows)]
+
+
 class Scorer:
     """On the first replicate: the others repeat its predictions."""
 
@@ -64,7 +69,7 @@ class Scorer:
         self.standings: dict[str, Standing] = {}
         if run.pool is None or not run.results:
             return
-        self._rivals = elo.pool_on(run.pool, splits)
+        self._rivals = elo.pool_on(run.pool, splits[~splits["dataset"].isin(unrated(run))])
         methods = set(self._rivals["method"])
         if kind.anchor not in methods:
             if kind is not PoolKind.FILE or not methods:

@@ -24,6 +24,7 @@ from harness.store.experiment import FORMAT_VERSION, Experiment
 from harness.store.pool import read_pool
 from harness.store.profiles import Profile
 from harness.store.records import (
+    MAX_SECONDS,
     DatasetResult,
     Failure,
     Launch,
@@ -186,8 +187,10 @@ class RunFolder:
         places = {(row.method, row.dataset, row.repeat, row.fold) for row in saved.rows}
         methods = {row.method for row in saved.rows}
         due = {(m, *dataset.place(s).values()) for m in methods for s in dataset.splits}
-        figures = (each for row in saved.rows for each in (row.metric_error, row.time_infer_s))
-        sound = all(0 <= each < math.inf for each in figures)
+        sound = all(
+            0 <= row.metric_error < math.inf and 0 <= row.time_infer_s < MAX_SECONDS
+            for row in saved.rows
+        )
         return saved if sound and places == due and len(saved.rows) == len(due) else None
 
     def official_pool(self) -> pd.DataFrame | None:

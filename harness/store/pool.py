@@ -1,13 +1,17 @@
 """Reads a stored pool: the other methods' results by split."""
 
+import math
 from pathlib import Path
 
 import pandas as pd
 
 from harness.dataset import FOLDS
+from harness.store.records import MAX_SECONDS
 from harness.store.schema import DAMAGE
 
 _POOL_TYPES = {"dataset": str, "fold": int, "metric_error": float, "time_infer_s": float}
+_ROUNDING = 1e-15
+"""How far below zero bencheval takes an error for zero."""
 
 
 def read_pool(path: Path) -> pd.DataFrame | None:
@@ -20,7 +24,10 @@ def read_pool(path: Path) -> pd.DataFrame | None:
             return None
     except (OSError, *DAMAGE):
         return None
-    return by_repeat(pool)
+    errors, times = pool["metric_error"], pool["time_infer_s"]
+    if ((errors < -_ROUNDING) | (errors == math.inf) | (times < 0) | (times >= MAX_SECONDS)).any():
+        return None
+    return by_repeat(pool.assign(metric_error=errors.clip(lower=0)))
 
 
 def by_repeat(pool: pd.DataFrame) -> pd.DataFrame:

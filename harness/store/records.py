@@ -13,6 +13,9 @@ from harness.store.schema import KeepsExtra, optional
 
 Bytes = int | float
 
+MAX_SECONDS = 1e9
+"""A stored time beyond this is damage."""
+
 Predictions = dict[str, np.ndarray]
 """By `prediction_key`."""
 
@@ -177,7 +180,8 @@ class DatasetResult:
                 [(r.dataset, r.repeat, r.fold) for r in self.rows_of(v)] == places for v in variants
             )
             and all(math.isfinite(r.metric_error) for r in self.rows)
-            and all(0 < r.time_infer_s < 1e9 and 0 <= r.time_train_s < 1e9 for r in self.rows)
+            and all(0 < r.time_infer_s < MAX_SECONDS for r in self.rows)
+            and all(0 <= r.time_train_s < MAX_SECONDS for r in self.rows)
         )
 
 

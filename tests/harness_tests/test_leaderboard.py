@@ -1,12 +1,15 @@
 """`pool=FILE`, a variant's standing in it, and what `harness export` refuses."""
 
+import itertools
 import json
+import math
 import shutil
 
 import pandas as pd
 import pytest
 
 from harness.report.leaderboard import pareto_front
+from harness.store.folder import RunFolder
 from tests.conftest import ROOT
 
 from .conftest import FAKE
@@ -68,6 +71,28 @@ def test_a_finished_run_is_scored_against_another_pool_and_left_as_it_is(lab):
     assert lab.harness("report", lab.out, pool_file(lab), "--out", elsewhere) == 0
     assert lab.summary(elsewhere)["variants"]["eager"]["standing"]["rank"] == 3
     assert lab.summary() == before
+
+
+def test_a_negative_error_costs_its_table_the_elo_and_nothing_else(lab):
+    assert lab.run("model.weights=own", pool_file(lab)) == 0
+    path = RunFolder(lab.out).file("datasets", "a")
+    path.write_text(path.read_text().replace('"metric_error": 0.5', '"metric_error": -0.5'))
+    assert lab.harness("report", lab.out) == 0
+    summary = lab.summary()
+    assert (summary["finished"]["datasets"], summary["pool"]["datasets"]) == (2, 1)
+    assert "Elo leaves out a, where" in " ".join(summary["warnings"])
+
+
+def test_a_stored_pool_with_an_impossible_figure_is_damaged(lab):
+    assert lab.run("model.weights=own", pool_file(lab)) == 0
+    sound = pd.read_csv(path := RunFolder(lab.out).given_pool_file)
+    for column, value in itertools.product(("metric_error", "time_infer_s"), (-1, math.inf)):
+        sound.assign(**{column: value}).to_csv(path, index=False)
+        assert lab.harness("report", lab.out) == 0
+        assert f"{path.name} is damaged" in " ".join(lab.summary()["warnings"])
+    sound.replace({ERRORS["Best"]: -2e-16}).to_csv(path, index=False)  # Zero, but for rounding.
+    assert lab.harness("report", lab.out) == 0
+    assert lab.summary()["variants"]["graph"]["standing"]["rank"] == 3
 
 
 def test_the_pareto_front_holds_those_that_none_beats_in_both():

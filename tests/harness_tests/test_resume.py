@@ -18,7 +18,7 @@ from harness.store.schema import to_json
 
 from .made_up_run import made_up_run
 
-ODD_VALUES = ["null", "0", "-1", "NaN", "1e999", '"x"', "[]", "{}", "true"]
+ODD_VALUES = ["null", "0", "-1", "NaN", "1e308", "1e999", '"x"', "[]", "{}", "true"]
 
 
 def test_a_resume_runs_only_what_is_missing_and_may_add_datasets(lab):

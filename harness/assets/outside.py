@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator
@@ -42,9 +43,16 @@ def _places(name: str, modules: Iterable[str], environment: Environment) -> list
 def imports(code: Path) -> Iterator[str]:
     """The outermost names that a file, or a folder's files, import."""
     for file in [code] if code.is_file() else code.rglob("*.py"):
-        with contextlib.suppress(SyntaxError, ValueError):  # Its worker will say so.
-            for node in ast.walk(ast.parse(file.read_bytes())):
-                if isinstance(node, ast.Import):
-                    yield from (each.name.partition(".")[0] for each in node.names)
-                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                    yield node.module.partition(".")[0]
+        yield from _imported_by(file.read_bytes())
+
+
+@functools.lru_cache(maxsize=1024)  # Variants mostly share their code, and parsing is slow.
+def _imported_by(source: bytes) -> tuple[str, ...]:
+    modules: list[str] = []
+    with contextlib.suppress(SyntaxError, ValueError):  # Its worker will say so.
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                modules += [each.name for each in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                modules.append(node.module)
+    return tuple(module.partition(".")[0] for module in modules)

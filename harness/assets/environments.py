@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib.metadata
 import json
+import platform
 import shlex
 import shutil
 import subprocess
@@ -43,7 +44,7 @@ class Environment:
 
     @property
     def version(self) -> str:
-        return self._described["version"]
+        return platform.python_version() if self.is_own else self._described["version"]
 
     @property
     def sites(self) -> list[str]:

@@ -112,6 +112,13 @@ def test_report_imports_no_torch(lab):
     assert (lab.out / "speedup.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_worker_needs_no_pydantic(lab):
+    """It may run in an interpreter that has only what `python=` checks for."""
+    (lab.folder / "pydantic.py").write_text("raise ImportError('not installed')")
+    lab.monkeypatch.setenv("PYTHONPATH", str(lab.folder), prepend=":")
+    assert lab.run("datasets=[a]") == 0
+
+
 def test_every_key_is_documented():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     for name, value in dataclasses.asdict(Config()).items():

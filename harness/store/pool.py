@@ -18,13 +18,13 @@ def read_pool(path: Path) -> pd.DataFrame | None:
     """None for a file that is missing or damaged."""
     try:
         pool = pd.read_csv(path, dtype=_POOL_TYPES, keep_default_na=False, na_values=[""])
-        unnamed = pool[["method", "dataset", "fold"]].isna().any(axis=None)
-        results = pool.groupby(["method", "dataset", "fold"])[["metric_error", "time_infer_s"]]
-        if unnamed or results.ngroups != len(pool) or not path.read_bytes().endswith(b"\n"):
-            return None
+        keys = pool[["method", "dataset", "fold"]]
+        errors, times = pool["metric_error"], pool["time_infer_s"]
+        is_cut = not path.read_bytes().endswith(b"\n")
     except (OSError, *DAMAGE):
         return None
-    errors, times = pool["metric_error"], pool["time_infer_s"]
+    if is_cut or keys.isna().any(axis=None) or keys.duplicated().any():
+        return None
     if ((errors < -_ROUNDING) | (errors == math.inf) | (times < 0) | (times >= MAX_SECONDS)).any():
         return None
     return by_repeat(pool.assign(metric_error=errors.clip(lower=0)))

@@ -35,7 +35,7 @@ class Source:
 @dataclass(frozen=True)
 class Weights:
     kind: str
-    """`pretrained`, `seeded`, `folder` or `own`. Plain text, so a worker needs no pydantic."""
+    """`pretrained`, `seeded`, `folder` or `own`."""
     seed: int | None = None
     files: dict[str, Path] = field(default_factory=dict)
     """By task. Empty for seeded weights."""

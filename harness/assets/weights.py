@@ -4,12 +4,12 @@ from pathlib import Path
 
 from harness import disk
 from harness.assets.downloads import DownloadError, download
-from harness.config import Limits, Model
+from harness.config import Limits, Model, WeightsKind
 from harness.dataset import task_of
 from harness.engine import Weights
 from harness.errors import InputError, tell
 from harness.spec import Checkpoints, spec_of
-from harness.store.experiment import WeightsKind, WeightsRecord
+from harness.store.experiment import WeightsRecord
 from harness.upstream import hub
 
 
@@ -29,14 +29,14 @@ def require(weights: Weights, problem_types: set[str], model: Model) -> None:
 def find_weights(model: Model) -> Weights | None:
     """Without the network. None for pretrained weights that are not downloaded."""
     if model.weights == WeightsKind.SEEDED:
-        return Weights(WeightsKind.SEEDED.value, model.seed)
+        return Weights(WeightsKind.SEEDED, model.seed)
     if model.weights == WeightsKind.OWN:
         at_hand = _cached(_checkpoints(model)) if spec_of(model.name).checkpoints else {}
-        return Weights(WeightsKind.OWN.value, files=at_hand)
+        return Weights(WeightsKind.OWN, files=at_hand)
     if model.weights not in (WeightsKind.PRETRAINED, "auto"):
         return _from_folder(Path(model.weights).expanduser().absolute(), _checkpoints(model))
     files = _cached(_checkpoints(model))
-    return Weights(WeightsKind.PRETRAINED.value, files=files) if files else None
+    return Weights(WeightsKind.PRETRAINED, files=files) if files else None
 
 
 def fetch_weights(model: Model, limits: Limits) -> Weights:
@@ -54,7 +54,7 @@ def fetch_weights(model: Model, limits: Limits) -> Weights:
         return found
     if model.weights == "auto":
         tell(f"The pretrained weights cannot be had: {cause}. Using SEEDED weights.")
-        return Weights(WeightsKind.SEEDED.value, model.seed)
+        return Weights(WeightsKind.SEEDED, model.seed)
     raise InputError(
         f"The pretrained weights cannot be had: {cause}. Run `harness prefetch` on a connected "
         "node, or give model.weights=FOLDER, or model.weights=seeded to measure speed alone."
@@ -81,7 +81,7 @@ def _from_folder(folder: Path, wanted: Checkpoints) -> Weights:
     as_on_the_hub = {task: folder / name for task, name in wanted.files.items()}
     for paths in (as_on_the_hub, {t: folder / path.name for t, path in as_on_the_hub.items()}):
         if files := {task: path for task, path in paths.items() if path.is_file()}:
-            return Weights(WeightsKind.FOLDER.value, files=files)
+            return Weights(WeightsKind.FOLDER, files=files)
     raise InputError(
         f"model.weights={folder}: found no {' or '.join(wanted.files.values())} there. "
         "Give such a folder, or pretrained, or seeded."

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from harness import disk
-from harness.config import Protocol
+from harness.config import Protocol, WeightsKind
 from harness.dataset import FOLDS, SYNTHETIC_SUITES, TARGET, Dataset
 from harness.errors import InputError, Status, tell
 from harness.plurals import counted
 from harness.report.wording import model_name
-from harness.store.experiment import WeightsKind
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run
 from harness.store.records import Predictions, SplitRecord, prediction_key

@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import disk
 from harness.commands.report import add_official_pool, publish, publish_skip
 from harness.commands.timing import time_replicates, work_left
-from harness.config import AUTO, Config, GraphMode
+from harness.config import AUTO, Config, GraphMode, WeightsKind
 from harness.config.compose import to_yaml
 from harness.config.models import arms, model_of, spec_for
 from harness.dataset import SCALING, longest_first
@@ -23,7 +23,7 @@ from harness.running.jobs import TimeVariants
 from harness.running.local import fit_references
 from harness.running.provenance import new_launch
 from harness.store.compatibility import differences
-from harness.store.experiment import FORMAT_VERSION, Experiment, PoolKind, WeightsKind
+from harness.store.experiment import FORMAT_VERSION, Experiment, PoolKind
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run
 from harness.store.run import Run

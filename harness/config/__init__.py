@@ -12,9 +12,10 @@ from harness.config.schema import (
     Protocol,
     Suite,
     Variant,
+    WeightsKind,
 )
 
 __all__ = [
     "AUTO", "MAX_VARIANTS", "PROBLEM_TYPES", "Config", "Gates", "GraphMode", "Limits", "Model",
-    "Protocol", "Suite", "Variant",
+    "Protocol", "Suite", "Variant", "WeightsKind",
 ]  # fmt: skip

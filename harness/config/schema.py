@@ -36,6 +36,14 @@ class GraphMode(enum.StrEnum):
     FULL = "full"
 
 
+class WeightsKind(enum.StrEnum):
+    PRETRAINED = "pretrained"
+    SEEDED = "seeded"
+    FOLDER = "folder"
+    OWN = "own"
+    """Whatever the engine loads by itself."""
+
+
 class Protocol(enum.StrEnum):
     OUTER = "outer"
     """One fit on all training rows."""

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
-from harness.config import GraphMode
+from harness.config import GraphMode, WeightsKind
 from harness.dataset import SCALING
 from harness.report.variant import described
 from harness.report.wording import (
@@ -19,7 +19,6 @@ from harness.scores import gates
 from harness.scores.gates import Gate
 from harness.scores.summary import Summary
 from harness.scores.timing import infer_s, train_s
-from harness.store.experiment import WeightsKind
 from harness.store.records import GraphsRecord, LayoutState
 from harness.store.run import Run
 from harness.store.schema import to_json

@@ -5,14 +5,14 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from harness.config import AUTO, Protocol
+from harness.config import AUTO, Protocol, WeightsKind
 from harness.dataset import SCALING
 from harness.plurals import counted
 from harness.scores.accuracy import Change, ErrorChange
 from harness.scores.comparison import Comparison
 from harness.scores.speed import Speedup, Verdict
 from harness.scores.summary import Summary
-from harness.store.experiment import ModelRecord, PoolKind, WeightsKind, WeightsRecord
+from harness.store.experiment import ModelRecord, PoolKind, WeightsRecord
 
 _WEIGHTS = {
     WeightsKind.PRETRAINED: "pretrained weights",

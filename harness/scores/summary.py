@@ -4,20 +4,14 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from harness.config import Gates, Protocol
+from harness.config import Gates, Protocol, WeightsKind
 from harness.dataset import Dataset
 from harness.errors import Status
 from harness.scores import cautions, gates, identity, speed, timing
 from harness.scores.cautions import Hardware
 from harness.scores.comparison import Comparison, compare, peak_memory
 from harness.scores.standing import Pool, Scorer, Standing
-from harness.store.experiment import (
-    FORMAT_VERSION,
-    ModelRecord,
-    VariantRecord,
-    WeightsKind,
-    WeightsRecord,
-)
+from harness.store.experiment import FORMAT_VERSION, ModelRecord, VariantRecord, WeightsRecord
 from harness.store.records import Failure
 from harness.store.run import Run
 from harness.store.schema import optional

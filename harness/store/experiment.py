@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.config import Gates, GraphMode, Protocol
+from harness.config import Gates, GraphMode, Protocol, WeightsKind
 from harness.dataset import Dataset
 from harness.store.schema import optional
 
@@ -24,14 +24,6 @@ class PoolKind(enum.StrEnum):
     @property
     def protocol(self) -> Protocol:
         return Protocol.OUTER if self is PoolKind.REFERENCES else Protocol.BAGGED
-
-
-class WeightsKind(enum.StrEnum):
-    PRETRAINED = "pretrained"
-    SEEDED = "seeded"
-    FOLDER = "folder"
-    OWN = "own"
-    """Whatever the engine loads by itself."""
 
 
 @dataclass(kw_only=True)

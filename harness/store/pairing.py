@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from harness.config import WeightsKind
 from harness.errors import InputError
 from harness.store.compatibility import (
     field_differences,
@@ -9,7 +10,6 @@ from harness.store.compatibility import (
     setting_differences,
     with_shared_replicates,
 )
-from harness.store.experiment import WeightsKind
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run
 from harness.store.records import DatasetResult, Predictions, prediction_key

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.config import Gates
+from harness.config import Gates, WeightsKind
 from harness.dataset import Dataset, Split
 from harness.store.experiment import (
     Experiment,
@@ -10,7 +10,6 @@ from harness.store.experiment import (
     PoolKind,
     SourceRecord,
     VariantRecord,
-    WeightsKind,
     WeightsRecord,
 )
 from harness.store.folder import RunFolder

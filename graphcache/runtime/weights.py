@@ -1,6 +1,5 @@
 """Notices when the modules behind a call stop being the ones that a graph was captured from."""
 
-import operator
 from collections.abc import Callable, Sequence
 from itertools import chain, starmap
 from typing import Any
@@ -10,10 +9,10 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphcache.runtime.reach import Reach, contents, read_slot, scripted_attributes
-from graphcache.tensors.layout import PLAIN_TENSORS, address_of, is_dense
+from graphcache.runtime.snapshots import Dictionaries, Tensors, has_version, identical, items_of
+from graphcache.tensors.layout import PLAIN_TENSORS, is_dense
 from graphcache.tracing.intercept import intercepted
 
-_FORM = operator.attrgetter("dtype", "shape", "requires_grad")
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -43,10 +42,11 @@ class Weights:
 
     def refresh(self) -> bool:
         """Raises `version`, and says so, if anything was changed but a device tensor's values."""
-        same = _same(self._values(), self._seen) and self._state() == self._seen_state
-        if same and not _same(values := [*chain(*self._class_views)], self._seen_in_classes):
+        same = self._dictionaries.are_unchanged() and self._tensors.are_unchanged()
+        same = same and identical(self._values(), self._seen) and self._state() == self._seen_state
+        if same and not identical(values := [*chain(*self._class_views)], self._seen_in_classes):
             # `copy`, `pickle` and `typing` leave notes on a class, under such names as these.
-            same = _same(self._class_attributes(), self._seen_attributes)
+            same = identical(self._class_attributes(), self._seen_attributes)
             self._seen_in_classes = values
         if same:
             return False
@@ -62,7 +62,7 @@ class Weights:
 
         def undo() -> None:
             for holder, before in saved:
-                if not _same(_items(holder), _items(before)):
+                if not identical(items_of(holder), items_of(before)):
                     holder.clear()
                     (holder.update if isinstance(holder, dict | set) else holder.extend)(before)
             for slot, owner, value in slots:
@@ -74,20 +74,17 @@ class Weights:
     def _values(self) -> list[Any]:
         reach = self._reach
         values = [*chain.from_iterable(self._views), *starmap(read_slot, reach.slots)]
-        values += [*map(type, reach.objects), *map(vars, reach.objects)]
+        values += map(vars, reach.objects)
         for module in self._scripted:
             values += (each for each in scripted_attributes(module) if isinstance(each, Tensor))
         return values
 
     def _state(self) -> list[Any]:
         reach = self._reach
-        with torch._C.DisableTorchFunctionSubclass():
-            reads = address_of, _FORM, Tensor.stride
-            state: list[Any] = [[*map(read, reach.tensors)] for read in reads]
-            if reach.arrays:
-                with intercepted(None):
-                    state += map(contents, reach.arrays)
-        state += [*map(len, reach.containers)], [*chain.from_iterable(reach.attributes)]
+        state: list[Any] = [*map(type, reach.objects), *map(len, self._views)]
+        if reach.arrays:
+            with torch._C.DisableTorchFunctionSubclass(), intercepted(None):
+                state += map(contents, reach.arrays)
         for module in self._scripted:  # Its plain values are new objects each time they are read.
             state += (repr(x) for x in scripted_attributes(module) if not isinstance(x, Tensor))
         return state
@@ -107,8 +104,11 @@ class Weights:
         """Why no graph could be trusted to be up to date, if there is such a reason."""
         modules = reach.modules
         self._scripted = [m for m in modules if isinstance(m, torch.jit.RecursiveScriptModule)]
-        mappings = [each for each in reach.containers if hasattr(each, "values")]
-        self._views = [each.values() for each in (*reach.attributes, *mappings)] + reach.containers
+        holders = *reach.attributes, *reach.containers
+        self._dictionaries = Dictionaries([*filter(has_version, holders)])
+        self._tensors = Tensors(reach.tensors)
+        others = [each for each in holders if not has_version(each)]
+        self._views = others + [each.values() for each in others if hasattr(each, "values")]
         self._classes = [kind for kind in reach.classes if _may_change(kind)]
         self._class_views = [vars(kind).values() for kind in self._classes]
         self._seen, self._seen_state = self._values(), self._state()
@@ -123,14 +123,6 @@ class Weights:
         # The wrapped module's own hooks run around `forward`, so outside the graph.
         inner = [module for module in modules if module is not self._wrapped]
         self._hooks = [hooks for m in inner for hooks in (m._forward_hooks, m._forward_pre_hooks)]
-
-
-def _same(left: list[Any], right: list[Any]) -> bool:
-    return len(left) == len(right) and all(map(operator.is_, left, right))
-
-
-def _items(holder: Any) -> list[Any]:
-    return [*holder, *holder.values()] if isinstance(holder, dict) else [*holder]
 
 
 def _may_change(kind: type) -> bool:

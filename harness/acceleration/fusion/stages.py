@@ -1,7 +1,8 @@
 """The three stages around a block's attention, each in two depths of fusion."""
 
+import functools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +28,17 @@ def has_product_kernels(kind: BlockKind, device: torch.device) -> bool:
     )
 
 
+class _Layers(NamedTuple):
+    """A block's linear layers, flat, for the kernels that take in their products."""
+
+    query: Linear
+    key_value: Linear
+    out: Linear
+    up: Linear
+    down: Linear
+    gate: tuple[Linear, Linear] | None
+
+
 @dataclass
 class Stages:
     """For one call of a block. It reads the weights anew, and so sees every change to them."""
@@ -40,15 +52,14 @@ class Stages:
 
     def queries(self, rows: Rows, keys: int) -> Tensor:
         attention, norm = self.block.attn, _norm(self.block.query_norm)
-        scaling, weights = attention.sdpa.query_scaling, self._projection(0, 1)
+        scaling = attention.sdpa.query_scaling
         scale = None if scaling is None else _vector(scaling.head_scale)
         how = self._heads(attention.query_transform, rows)
         scaled = how._replace(head_scale=scale, keys=float(max(keys, 1)))
         gate = scaling.gate if self.kind.scaling == "gated" else None
         if self._takes_products("queries", rows):
-            layers = gate and (self._linear(gate[0]), self._linear(gate[2]))
-            return products.project(rows, norm, weights, scaled, layers)[0]
-        projected = F.linear(pointwise.norm(rows, *norm), *weights)
+            return products.project(rows, norm, self._layers.query, scaled, self._layers.gate)[0]
+        projected = F.linear(pointwise.norm(rows, *norm), *self._projection(0, 1))
         queries = pointwise.heads(projected, rows, how if gate else scaled)
         del projected
         if gate and scale is not None:
@@ -56,12 +67,12 @@ class Stages:
         return queries
 
     def keys_and_values(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        norm, weights = _norm(self.block.key_value_norm), self._projection(1, 3)
+        norm = _norm(self.block.key_value_norm)
         how = self._heads(self.block.attn.key_transform, rows)
         if self._takes_products("keys_and_values", rows):
-            keys, values = products.project(rows, norm, weights, how)
+            keys, values = products.project(rows, norm, self._layers.key_value, how)
             return keys, values
-        keys, values = F.linear(pointwise.norm(rows, *norm), *weights).chunk(2, -1)
+        keys, values = F.linear(pointwise.norm(rows, *norm), *self._projection(1, 3)).chunk(2, -1)
         return pointwise.heads(keys, rows, how), values.unflatten(-1, (self.kind.heads, -1))
 
     def finish(self, rows: Rows, attended: Tensor) -> None:
@@ -69,8 +80,8 @@ class Stages:
         out, (norm, up, gelu, down) = self.block.attn.out_lin, self.block.mlp
         # torch rounds twice in a linear layer whose input is not contiguous.
         if self._takes_products("finish", rows) and attended.is_contiguous():
-            layers = self._linear(out), _norm(norm), self._linear(up), self._linear(down)
-            products.finish_(rows, attended, *layers)
+            layers = self._layers
+            products.finish_(rows, attended, layers.out, _norm(norm), layers.up, layers.down)
             return
         hidden = up(pointwise.norm(rows, *_norm(norm), added=out(attended).contiguous()))
         hidden = gelu(hidden)
@@ -82,11 +93,24 @@ class Stages:
 
     def _projection(self, start: int, stop: int) -> Linear:
         layer, channels = self.block.attn.qkv_lin, self.kind.channels
-        return self._linear(layer, slice(start * channels, stop * channels))
+        outputs = slice(start * channels, stop * channels)
+        return Linear(*(_vector(each[outputs], self.half) for each in (layer.weight, layer.bias)))
 
-    def _linear(self, layer: Any, outputs: slice = slice(None)) -> Linear:
-        weight, bias = layer.weight[outputs], layer.bias[outputs]
-        return Linear(_vector(weight, self.half), _vector(bias, self.half))
+    @functools.cached_property
+    def _layers(self) -> _Layers:
+        """Cast together: on a small table, a launch costs more than the cast of a layer."""
+        attention, (_, up, _, down) = self.block.attn, self.block.mlp
+        layers = [attention.qkv_lin, attention.out_lin, up, down]
+        if self.kind.scaling == "gated":
+            layers += [*attention.sdpa.query_scaling.gate][::2]
+        weights = [layer.weight.reshape(-1) for layer in layers]
+        biases = [layer.bias for layer in layers]
+        sizes: list[int] = []
+        for joint, *others in (map(Tensor.numel, weights), map(Tensor.numel, biases)):
+            sizes += joint // 3, joint - joint // 3, *others  # The queries' part comes first.
+        parts = torch.cat(weights + biases).to(self.half).split_with_sizes(sizes)
+        query, key_value, out, up, down, *gate = map(Linear, parts, parts[len(parts) // 2 :])
+        return _Layers(query, key_value, out, up, down, (gate[0], gate[1]) if gate else None)
 
     def _heads(self, transform: Any, rows: Rows) -> Heads:
         *rope, norm = transform

@@ -5,6 +5,7 @@ It is the host's time inside the caches, less that of the functions that they ca
 
 import argparse
 import contextlib
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -38,13 +39,17 @@ class Meter:
 
     @contextlib.contextmanager
     def declined(self, spent: defaultdict[str, list[float]]) -> Iterator[None]:
-        """Adds the ms of each cache that was called, and neither captured nor replayed."""
-        before = {part: _graph_work(cache) for part, cache in self._caches.items()}
+        """Adds the ms of each cache that was called and did not replay, if none captured."""
+        replays = {part: _replays(cache) for part, cache in self._caches.items()}
+        capture_ms = self._capture_ms()
         self._seconds.clear()
         yield
-        for part, cache in self._caches.items():
-            if cache in self._seconds and _graph_work(cache) == before[part]:
+        for part, cache in self._caches.items() if self._capture_ms() == capture_ms else ():
+            if cache in self._seconds and _replays(cache) == replays[part]:
                 spent[part].append(1000 * self._seconds[cache])
+
+    def _capture_ms(self) -> float:
+        return math.fsum(x.capture_ms for cache in self._caches.values() for x in cache.stats())
 
     def _counting(
         self, function: Callable[..., Any], sign: int, cache: GraphCache | None = None
@@ -59,8 +64,8 @@ class Meter:
         return counted
 
 
-def _graph_work(cache: GraphCache) -> float:
-    return sum(layout.replays + layout.capture_ms for layout in cache.stats())
+def _replays(cache: GraphCache) -> int:
+    return sum(layout.replays for layout in cache.stats())
 
 
 def run_splits(handle: Any, meter: Meter, table: str) -> dict[str, list[float]]:

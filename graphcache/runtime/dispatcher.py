@@ -94,7 +94,7 @@ class Dispatcher:
     def _needs_weights(
         self, entry: Entry, call: Call, scope: Scope, decision: tuple[Event, str] | None
     ) -> bool:
-        """The check takes up to a millisecond, and an eager call gives the right answer without.
+        """The check takes up to 0.5 ms, and an eager call gives the right answer without.
 
         It also settles whether the call is probed for side effects, which takes two such checks.
         """

@@ -42,7 +42,7 @@ class WriteWatch:
                 self.storages |= outside
                 self.report()
         result = op(*args, **kwargs)
-        if about.aliases or about.written:
+        if about.aliases:
             return result
         for tensor in (result,) if isinstance(result, Tensor) else tensors_in([result]):
             # The allocator soon hands out the same blocks again, so most are known.

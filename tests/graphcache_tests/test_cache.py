@@ -144,6 +144,12 @@ def test_a_buffer_is_updated_once_a_call_even_as_the_weights_change(device):
     assert module.num_batches_tracked == before + 2
 
 
+def test_a_write_to_a_batch_norms_result_is_no_write_to_the_weights(device):
+    module = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.ReLU(inplace=True))
+    cache, x = cached(module.to(device).eval(), device, verify=1), torch.randn(8, 4, device=device)
+    assert captured(cache, x).verified > 0
+
+
 def test_what_a_graph_cannot_serve_passes_through(device):
     module, x = network(device), torch.randn(8, 64, device=device)
     cache = cached(lambda x, cache=None, extra=None: module(x), device, modules=[module])

@@ -2,7 +2,7 @@ suite:
   name: files
   label: reconstructed
   default_weights: pretrained
-  manifest: .data/tables/manifest.csv
+  manifest: tables/manifest.csv
   table: null
   target: null
   problem_type: null
@@ -13,15 +13,22 @@ suite:
   encoding: null
   tasks: null
   server: https://www.openml.org/api/v1/xml
+  rows: null
+  features: null
+  test_rows: null
 datasets: null
+subset: null
 max_splits: null
+protocol: outer
 baseline: eager
 candidates:
 - graph
 - graph_full
+- graph_fused
 variants:
   eager:
     graph: none
+    fused: false
     release: null
     repo: null
     ref: null
@@ -29,8 +36,11 @@ variants:
     model: {}
     env: {}
     threads: null
+    requirements: []
+    python: null
   graph:
     graph: network
+    fused: false
     release: null
     repo: null
     ref: null
@@ -38,8 +48,11 @@ variants:
     model: {}
     env: {}
     threads: null
+    requirements: []
+    python: null
   graph_full:
     graph: full
+    fused: false
     release: null
     repo: null
     ref: null
@@ -47,6 +60,20 @@ variants:
     model: {}
     env: {}
     threads: null
+    requirements: []
+    python: null
+  graph_fused:
+    graph: full
+    fused: true
+    release: null
+    repo: null
+    ref: null
+    tree: null
+    model: {}
+    env: {}
+    threads: null
+    requirements: []
+    python: null
 allow_same_code: false
 pass_same_code: false
 replicates: 1
@@ -62,6 +89,11 @@ model:
   precision: null
   attention: auto
   engine: harness.models.kumo.engine.KumoEngine
+  package: null
+  method: null
+  classifier: null
+  regressor: null
+  params: {}
 check_ways: false
 threads: null
 gpus: null
@@ -75,6 +107,8 @@ slurm:
   timeout_min: 240
   max_parallel: 64
   sbatch: {}
+pool: null
+steps: null
 references: false
 gates:
   tolerance: 0.0

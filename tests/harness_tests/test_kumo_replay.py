@@ -84,7 +84,7 @@ class Bench:
         assert events[1:] == ["capture", "replay"], self.full.decisions()
         self.check(table(3, classes), task)
         cached = [layout for layout in self.full.decisions() if layout.state != "bypassed"]
-        assert all(layout.replays for layout in cached), cached
+        assert not [f"{layout.part}: {layout.reason}" for layout in cached if not layout.replays]
 
 
 @pytest.fixture(scope="module", params=["fitted_recipe", "stateless"])

@@ -44,7 +44,9 @@ class Meter:
         capture_ms = self._capture_ms()
         self._seconds.clear()
         yield
-        for part, cache in self._caches.items() if self._capture_ms() == capture_ms else ():
+        if self._capture_ms() != capture_ms:
+            return
+        for part, cache in self._caches.items():
             if cache in self._seconds and _replays(cache) == replays[part]:
                 spent[part].append(1000 * self._seconds[cache])
 

@@ -13,12 +13,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("real", type=Path, help="a run of real tables, under their TabArena names")
     parser.add_argument("twins", type=Path, help="a run of suite=shapes")
-    parser.add_argument("--candidate", default="graph_full")
+    parser.add_argument("--candidate", help="by default the last one that both runs hold")
     options = parser.parse_args()
     runs = [summarise(load_run(RunFolder(path))) for path in (options.real, options.twins)]
-    if len(ways := {str(run.model_of(options.candidate).inference) for run in runs}) > 1:
+    shared = [name for name in runs[0].comparisons if name in runs[1].comparisons]
+    candidate = options.candidate or next(reversed(shared), None)
+    if candidate not in shared:
+        parser.error(f"both runs must hold the candidate, and they share {shared or 'none'}")
+    if len(ways := {str(run.model_of(candidate).inference) for run in runs}) > 1:
         parser.error(f"the runs are on different clocks, {' and '.join(sorted(ways))}: rerun one")
-    real, twins = (run.comparisons[options.candidate].speedups for run in runs)
+    real, twins = (run.comparisons[candidate].speedups for run in runs)
     pairs = {name: (speedup, twins[name]) for name, speedup in real.items() if name in twins}
     if not pairs:
         parser.error("the runs share no dataset: name the real tables as TabArena does")

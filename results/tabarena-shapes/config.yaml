@@ -13,50 +13,23 @@ suite:
   encoding: null
   tasks: null
   server: https://www.openml.org/api/v1/xml
+  rows: null
+  features: null
+  test_rows: null
 datasets:
-- wine_quality
-- seismic-bumps
-- churn
-- Bank_Customer_Churn
-- E-CommereShippingData
-- jm1
-- heloc
-- miami_housing
-- students_dropout_and_academic_success
-- houses
-- online_shoppers_intention
-- in_vehicle_coupon_recommendation
-- splice
-- polish_companies_bankruptcy
-- concrete_compressive_strength
-- HR_Analytics_Job_Change_of_Data_Scientists
-- diabetes
-- maternal_health_risk
-- blood-transfusion-service-center
-- QSAR_fish_toxicity
-- Fitness_Club
-- Another-Dataset-on-used-Fiat-500
-- website_phishing
-- healthcare_insurance_expenses
-- airfoil_self_noise
-- taiwanese_bankruptcy_prediction
-- Amazon_employee_access
+- superconductivity
 - coil2000_insurance_policies
-- hazelnut-spread-contaminant-detection
-- Marketing_Campaign
-- NATICUSdroid
-- Is-this-a-good-customer
-- credit-g
-- qsar-biodeg
-- anneal
-- MIC
+- APSFailure
+subset: null
 max_splits: null
+protocol: outer
 baseline: eager
 candidates:
-- graph_full
+- graph_fused
 variants:
   eager:
     graph: none
+    fused: false
     release: null
     repo: null
     ref: null
@@ -64,8 +37,11 @@ variants:
     model: {}
     env: {}
     threads: null
+    requirements: []
+    python: null
   graph:
     graph: network
+    fused: false
     release: null
     repo: null
     ref: null
@@ -73,8 +49,11 @@ variants:
     model: {}
     env: {}
     threads: null
+    requirements: []
+    python: null
   graph_full:
     graph: full
+    fused: false
     release: null
     repo: null
     ref: null
@@ -82,6 +61,20 @@ variants:
     model: {}
     env: {}
     threads: null
+    requirements: []
+    python: null
+  graph_fused:
+    graph: full
+    fused: true
+    release: null
+    repo: null
+    ref: null
+    tree: null
+    model: {}
+    env: {}
+    threads: null
+    requirements: []
+    python: null
 allow_same_code: false
 pass_same_code: false
 replicates: 1
@@ -97,6 +90,11 @@ model:
   precision: null
   attention: auto
   engine: harness.models.kumo.engine.KumoEngine
+  package: null
+  method: null
+  classifier: null
+  regressor: null
+  params: {}
 check_ways: false
 threads: null
 gpus: null
@@ -110,6 +108,8 @@ slurm:
   timeout_min: 240
   max_parallel: 64
   sbatch: {}
+pool: null
+steps: null
 references: false
 gates:
   tolerance: 0.0

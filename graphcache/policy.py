@@ -77,20 +77,23 @@ class Payback(Trial):
     """Captures only what is expected to repay its cost. Graphs are then judged as by `Trial`."""
 
     max_loss: float = 0.1
-    """With no hint, the share of eager time that captures may cost beyond their savings."""
+    """The share of eager time that may be risked on captures that are not known to pay."""
     margin: float = 1.2
     """With a hint, how many times over the expected saving must cover the cost."""
 
     def consider(self, layout: LayoutStats, ledger: CacheStats, outlook: Forecast) -> Decision:
-        timing = layout.fastest
-        if timing is None and layout.guarded and outlook.repeats and not outlook.hold:
-            # Cost and saving are both shares of the eager time, which so need not be known.
-            ratios = cost.expected(layout.guarded, ledger)
-            if (outlook.calls_left or 0) * ratios.saving > self.margin * ratios.cost:
-                return Decision(State.TRIAL, "announced to repeat")
+        timing, calls_left = layout.fastest, outlook.calls_left
+        # Cost and saving are both shares of the eager time, which so need not be known.
+        ratios = cost.expected(layout.guarded, ledger)
+        repays = (calls_left or 0) * ratios.saving > self.margin * ratios.cost
+        if timing is None and layout.guarded and outlook.repeats and repays and not outlook.hold:
+            return Decision(State.TRIAL, "announced to repeat")
         settled = len(layout.eager_ms) >= TIMED_CALLS
-        # A first call pays for kernel selection, which falls mostly in its nested caches.
-        one_will_do = layout.guarded and outlook.calls_left is not None
+        # A first call's choice of kernels may hide that it is compute-bound. A guarded call's falls
+        # mostly in its nested caches; any other must be able to afford a capture made in vain.
+        one_will_do = calls_left is not None and (
+            layout.guarded or ratios.cost <= self.max_loss * calls_left
+        )
         if timing is None or not (settled or one_will_do):
             return Decision(State.WATCHING, "has not repeated enough")
         if is_compute_bound(timing, layout.guarded):

@@ -57,7 +57,7 @@ class LayoutStats:
     replays: int = 0
     guard_failures: int = 0
     eager_ms: list[float] = field(default_factory=list)
-    """The latest timed eager calls. Estimates, for a layout that was recorded on its first."""
+    """The latest timed eager calls, or estimates where a capture came before the second."""
     replay_ms: list[float] = field(default_factory=list)
     fastest: Timing | None = None
     capture_ms: float = 0.0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphcache.backends.base import Stopwatch
-from graphcache.cost import TIMED_CALLS
+from graphcache.cost import TIMED_CALLS, from_graph
 from graphcache.policy import Policy
 from graphcache.runtime.entries import Entry
 from graphcache.runtime.lifecycle import JUDGED, Event
@@ -60,7 +60,8 @@ class Timings:
     def charge(self, entry: Entry, cost_ms: float) -> None:
         entry.stats.capture_ms = cost_ms
         self.totals.lost_ms += cost_ms
-        if entry.stats.pool_bytes and (timing := entry.stats.fastest) and timing.own_ms:
+        timing = entry.stats.fastest
+        if entry.stats.pool_bytes and timing and timing.own_ms and not _was_timed_cold(entry):
             self.totals.cost_ratio = cost_ms / timing.own_ms
 
     def judge(self) -> None:
@@ -87,13 +88,24 @@ class Timings:
         device_ms = pending.stopwatch.device_ms()
         if device_ms is None:
             return False
+        entry, stats = pending.entry, pending.entry.stats
         if pending.pieces is None:
-            pending.entry.stats.replay_ms.append(device_ms)
-            self._unjudged.add(pending.entry)
+            if _was_timed_cold(entry):  # Against that time, any graph would seem to pay.
+                stats.add_eager(from_graph(stats.capture_ms, not entry.is_vetted, device_ms))
+            stats.replay_ms.append(device_ms)
+            self._unjudged.add(entry)
             return True
         self.totals.latest = Timing(device_ms, pending.stopwatch.host_ms, *_totals(pending.pieces))
-        pending.entry.stats.add_eager(self.totals.latest)
+        stats.add_eager(self.totals.latest)
         return True
+
+
+def _was_timed_cold(entry: Entry) -> bool:
+    """Whether its one eager call, with its choice of kernels, took longer than its capture did."""
+    stats = entry.stats
+    if stats.guarded or entry.device.type == "cpu":  # Such a capture does more than launch.
+        return False
+    return len(stats.eager_ms) == 1 and stats.eager_ms[0] > stats.capture_ms
 
 
 def _totals(pieces: Sequence[Stopwatch]) -> tuple[float, float]:

@@ -83,6 +83,15 @@ def test_a_hint_decides_whether_a_capture_pays(calls, graphs):
     assert timed.backend.graphs_captured == graphs
 
 
+@pytest.mark.parametrize(("calls", "eager_calls"), [(8, 2), (30, 1)])
+def test_with_many_calls_to_come_the_second_is_captured(calls, eager_calls):
+    timed = Timed(replay_share=0.1, policy=Payback())
+    timed.cache.expect(calls)
+    assert timed.states(100, eager_calls + 4) == (
+        ["watching"] * eager_calls + ["trial"] * 3 + ["kept"]
+    )
+
+
 def test_a_replay_in_which_a_nested_cache_captures_is_not_timed():
     timed = Timed(replay_share=0.1)
     outer = guarded(lambda x: timed.cache(x) + 1, "cpu", backend=timed.backend)

@@ -1,6 +1,12 @@
+from unittest.mock import Mock
+
 import pytest
+import torch
 
 from graphcache import LayoutStats, Payback, State, Trial
+from graphcache.policy import is_compute_bound
+from graphcache.runtime.entries import Entry
+from graphcache.runtime.timings import Timings
 from graphcache.stats import CacheStats, Forecast, Timing
 
 DEVICE = 1000
@@ -70,6 +76,53 @@ def test_payback_expects_little_of_a_layout_that_seldom_repeats():
         Payback().consider(layout(100, guarded=True), CacheStats(), hint(10, 15)).state
         is State.WATCHING
     )
+
+
+@pytest.mark.parametrize(
+    ("policy", "forecast", "host_ms", "state"),
+    [
+        (Payback(), hint(14, 1), 100, State.TRIAL),
+        (Payback(), hint(12, 1), 100, State.WATCHING),
+        (Payback(max_loss=0.25), hint(6, 1), 100, State.TRIAL),
+        (Payback(max_loss=0.25), hint(5, 1), 100, State.WATCHING),
+        (Payback(), hint(99, 1), 40, State.WATCHING),
+        (Payback(), NO_HINT, 100, State.WATCHING),
+    ],
+)
+def test_one_timed_call_will_do_if_a_wasted_capture_is_affordable(policy, forecast, host_ms, state):
+    ledger = CacheStats(eager_ms=1e6)
+    assert policy.consider(layout(100, host_ms=host_ms), ledger, forecast).state is state
+
+
+def judged_on_a_gpu(eager_ms, capture_ms, replay_ms, is_vetted=True):
+    timings, stats = Timings(Payback()), layout(*eager_ms, state=State.TRIAL, pool_bytes=20)
+    entry = Entry(stats, torch.device("cuda"), DEVICE)
+    entry.graph, entry.is_vetted = Mock(), is_vetted
+    timings.charge(entry, capture_ms)
+    for _ in range(2):
+        timings.add(entry, Mock(device_ms=lambda: replay_ms), None)
+    timings.read()
+    timings.judge()
+    return stats, timings.totals
+
+
+@pytest.mark.parametrize(("capture_ms", "is_vetted"), [(39, True), (54, False)])
+def test_a_cold_first_call_is_not_what_a_graph_is_judged_against(capture_ms, is_vetted):
+    stats, ledger = judged_on_a_gpu([300], capture_ms, 6, is_vetted)
+    assert (stats.state, stats.eager_ms) == (State.KEPT, pytest.approx([300, 30]))
+    assert (ledger.cost_ratio, ledger.saving_ratio) == (None, pytest.approx(0.8))
+
+
+def test_a_compute_bound_graph_is_dropped_though_a_cold_first_call_hid_that():
+    stats, _ = judged_on_a_gpu([300], 39, 80)
+    assert (stats.state, stats.saving_ms) == (State.DROPPED, 0)
+    assert is_compute_bound(stats.fastest, guarded=False)
+
+
+@pytest.mark.parametrize("eager_ms", [[36], [300, 36]])
+def test_a_warm_timing_is_not_replaced_by_an_estimate(eager_ms):
+    stats, ledger = judged_on_a_gpu(eager_ms, 39, 6)
+    assert (stats.eager_ms, ledger.cost_ratio) == (eager_ms, pytest.approx(39 / 36))
 
 
 def test_payback_uses_measured_cost_and_saving():

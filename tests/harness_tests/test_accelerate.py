@@ -102,6 +102,24 @@ def test_the_fit_of_a_key_value_cache_replays(device, name, classes):
     assert vars(model.models["classification"])["forward"] in handle.caches.values()
 
 
+@pytest.mark.gpu
+def test_a_fit_that_one_stream_copied_to_the_device_serves_another():
+    model, twin, _ = pair("KumoTabular", "regression", "cuda")
+    for seed in range(3):
+        context = tables(seed, "regression", "cuda", rows=600)
+        query, _ = tables(9, "regression", "cuda", 8)
+        for each in (model, twin):
+            each.fit(*context, **seeded("cuda"))
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10**8)  # The copy waits behind it.
+            first = model.predict(query)
+        second = model.predict(query)
+        torch.cuda.synchronize()
+        for found in (first, second):
+            assert_same_table(found, twin.predict(query))
+
+
 def test_without_a_generator_the_draws_are_eagers_and_the_network_still_replays(device):
     model, twin, handle = pair("KumoTabular", "regression", device)
     x, y = torch.randn(20, 3, device=device), torch.randn(20, 1, device=device)

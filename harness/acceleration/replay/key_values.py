@@ -64,11 +64,18 @@ class Fit:
         return not self._has_text or found == self._text_columns
 
     def predict(self, cache: GraphCache, query: Any) -> Any:
-        if query.device not in self._states:
-            fitted = self.original().to(query.device)  # type: ignore[union-attr]
-            words = Vocabulary(sdm.text_in_state(fitted) if self._has_text else [])
-            state = sdm.recode_state(fitted, words.encode) if self._has_text else fitted
-            self._states[query.device] = ReadOnly(state), words
-        state, words = self._states[query.device]
+        device = query.device
+        kept = self._states.get(device)
+        state, words = kept or self._start_copy(device)
         out = cache(state, words.encode_table(query) if any(self._text_columns) else query)
+        if kept is None:
+            if device.type == "cuda":  # A later prediction may come on another stream.
+                torch.cuda.current_stream(device).synchronize()
+            self._states[device] = state, words
         return words.decode_columns(out) if self._text_classes else out
+
+    def _start_copy(self, device: torch.device) -> tuple[ReadOnly[Any], Vocabulary]:
+        """It overlaps the host's work, as the model's own copy does."""
+        fitted = self.original().to(device, non_blocking=device.type == "cuda")  # type: ignore[union-attr]
+        words = Vocabulary(sdm.text_in_state(fitted) if self._has_text else [])
+        return ReadOnly(sdm.recode_state(fitted, words.encode) if self._has_text else fitted), words

@@ -56,8 +56,7 @@ class Weights:
 
     def undoer(self) -> Callable[[], None]:
         """Puts the attributes back as they are now."""
-        holders = (*self._reach.attributes, *self._reach.containers)
-        saved = [(holder, holder.copy()) for holder in holders if hasattr(holder, "clear")]
+        saved = [(holder, holder.copy()) for holder in self._holders if hasattr(holder, "clear")]
         slots = [(slot, owner, read_slot(slot, owner)) for slot, owner in self._reach.slots]
 
         def undo() -> None:
@@ -104,7 +103,7 @@ class Weights:
         """Why no graph could be trusted to be up to date, if there is such a reason."""
         modules = reach.modules
         self._scripted = [m for m in modules if isinstance(m, torch.jit.RecursiveScriptModule)]
-        holders = *reach.attributes, *reach.containers
+        self._holders = holders = *reach.attributes, *reach.containers
         self._dictionaries = Dictionaries([*filter(has_version, holders)])
         self._tensors = Tensors(reach.tensors)
         others = [each for each in holders if not has_version(each)]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from graphcache import State
 from harness import accelerate
 from harness.engine import Weights
 from harness.upstream import sdm
@@ -69,10 +70,14 @@ def main() -> None:
             "yes" if found == expected else "no",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
-        for part, layouts in handle.stats().items():
-            for each in layouts:
+        for part, cache in handle.caches.items():
+            for each in cache.stats():
                 counts = f"{each.replays} of {each.calls} replayed"
                 print(f"  {part}: {counts}, {each.capture_ms:.0f} ms to capture; {each.reason}")
+        blocks = handle.fusion.stats() if handle.fusion else []
+        print(
+            f"  fused: {sum(each.state is State.KEPT for each in blocks)} of {len(blocks)} modules"
+        )
         handle.remove()
 
 

@@ -128,7 +128,8 @@ def test_cublas_adds_in_one_order_from_the_least_row_count_up(shape, half):
     weight, bias = noise(shape, seed=1).to(half), noise(shape[:1], seed=2).to(half)
     expected, unequal = F.linear(x, weight, bias), torch.zeros((), device=CUDA, dtype=torch.long)
     counts = [*range(least, 4096), *(int(4096 * 1.01**i) for i in range(800))]
-    for count in (count for count in counts if count < most):
+    # Largest first: ever larger results could reuse no cached block, and would fill the card.
+    for count in (count for count in reversed(counts) if count < most):
         unequal += (F.linear(x[:count], weight, bias) != expected[:count]).any()
     assert unequal == 0
 

@@ -17,9 +17,7 @@ suite:
   features: null
   test_rows: null
 datasets:
-- superconductivity
-- coil2000_insurance_policies
-- APSFailure
+- GiveMeSomeCredit
 subset: null
 max_splits: null
 protocol: outer

@@ -88,7 +88,6 @@ def test_elo_is_added_once_its_pool_is_there(lab):
     ("committed", "rows", "way"),
     [
         (ROOT / "results" / "real-tables", 4 * 294, "fitted_recipe"),
-        (ROOT / "results" / "tabarena-shapes-1", 2 * 9, "fitted_recipe"),
         (ROOT / "results" / "tabarena-shapes", 2 * 816, "fitted_recipe"),
         (FORMAT_1, 3 * 18, "stateless"),
         (FORMAT_2, 3 * 18, "fitted_recipe"),

@@ -78,7 +78,7 @@ def without_waits(timing: Timing, waited_ms: float) -> Timing:
 def from_graph(capture_ms: float, was_watched: bool, replay_ms: float) -> Timing:
     """A warm eager call: a capture is the host's part of one, and a replay the device's.
 
-    On 17 small tables this is within a fifth of the timed call.
+    On 17 small tables this is within 22% of the timed call.
     """
     host_ms = capture_ms / (FIRST_CAPTURE.cost + WATCH * was_watched)
     return Timing(max(host_ms, replay_ms), host_ms)

@@ -70,7 +70,7 @@ $(READY): pyproject.toml
 
 # The releases that the tests compare, fetched here so that the tests need no network.
 $(WHEELS)/.ready: | $(READY)
-	for release in 0.2.0 0.2.1; do \
+	for release in 0.2.0 0.2.1 0.4.0; do \
 	  $(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps \
 	    --dest $(WHEELS) structured-data-models==$$release || exit; \
 	done

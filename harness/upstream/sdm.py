@@ -1,10 +1,11 @@
 """structured-data-models. A worker imports this with its variant's copy first on the path.
 
-Private name: `infer_stypes(_low_cardinality=)`, as TabArena's own adapter passes it. Those that
-`accelerate` needs are in `harness/acceleration/upstream/`.
+Private name: `infer_stypes(_low_cardinality=)`, which asks a 0.2 release for what later ones do by
+default. Those that `accelerate` needs are in `harness/acceleration/upstream/`.
 """
 
 import contextlib
+import functools
 import hashlib
 import inspect
 import sys
@@ -98,7 +99,14 @@ def network(model: Any, task: str) -> torch.nn.Module:
 
 
 def infer_stypes(features: pd.DataFrame) -> dict[str, Any]:
-    return sdm.infer_stypes(features, _low_cardinality="infer")
+    """Numbers with few distinct values are categories, as in TabArena's own adapter."""
+    return sdm.infer_stypes(features, **_few_values_as_categories())
+
+
+@functools.cache
+def _few_values_as_categories() -> dict[str, str]:
+    has_option = "_low_cardinality" in inspect.signature(sdm.infer_stypes).parameters
+    return {"_low_cardinality": "infer"} if has_option else {}
 
 
 def to_table(frame: pd.DataFrame, stypes: dict[str, Any], device: torch.device) -> Any:

@@ -71,7 +71,7 @@ class Fusion:
         return vars(self) | {"_prepared": set()}
 
     def _default_recipe(self) -> Any:
-        recipe = type(self._model).default_recipe()
+        recipe = sdm.own_method(self._model, "default_recipe")()
         if not _levels_changed():
             _swap_levels(recipe, fused=True)
         return recipe

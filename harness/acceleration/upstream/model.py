@@ -9,6 +9,7 @@ Private names, which `check_names` looks for:
 import copy
 import functools
 import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,6 +39,11 @@ def check_names(model: Any) -> None:
     wanted = {model: "_cache", type(model): "_forward_members", execution: "RecipeExecution"}
     for owner, name in {**wanted, importlib.import_module("sdm.cache"): "Cache._tensors"}.items():
         functools.reduce(getattr, name.split("."), owner)
+
+
+def own_method(model: Any, name: str) -> Callable[..., Any]:
+    """The class's, bound as the class binds it, whatever stands in for it on the instance."""
+    return inspect.getattr_static(type(model), name).__get__(model, type(model))
 
 
 def twin(model: Any, **attributes: Any) -> Any:

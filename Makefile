@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+LOCK := constraints.txt
+LATEST := .venv-latest
 WHEELS := $(VENV)/test-wheels
 HUB := $(VENV)/test-hub
 
@@ -16,7 +18,7 @@ unexport RUN REPO BASE HEAD
 
 need = @test -n "$$HARNESS_$(1)" || { echo "error: give $(1)=..., as in: $(2)" >&2; exit 2; }
 
-.PHONY: benchmark compare report test test-gpu test-databases lint install
+.PHONY: benchmark compare report test test-gpu test-databases test-latest lint install lock
 
 benchmark: $(READY)
 	set -f; $(BIN)/harness benchmark $(ARGS)
@@ -49,23 +51,47 @@ lint: $(READY)
 
 install: $(READY)
 
+# The newest release of everything, caps aside, in an environment of its own.
+test-latest:
+	rm -rf $(LATEST)
+	$(PYTHON) -m venv $(LATEST)
+	$(LATEST)/bin/python -m pip install --quiet --disable-pip-version-check uv
+	printf 'structured-data-models\ntorch\n' > $(LATEST)/uncapped.txt
+	$(LATEST)/bin/uv pip install --quiet --python $(LATEST)/bin/python --upgrade \
+	  --overrides $(LATEST)/uncapped.txt --editable ".[dev]"
+	touch $(LATEST)/.ready
+	$(MAKE) test VENV=$(LATEST)
+
+# Moves every version in the lock file to the newest that pyproject.toml allows.
+lock: $(READY)
+	$(PIP_INSTALL) uv
+	printf 'torch==$(GPU_TORCH)\nuv\n' | $(BIN)/uv pip compile --quiet --upgrade --universal \
+	  --python-version 3.11 --no-header --no-annotate --extra dev --output-file $(LOCK) \
+	  pyproject.toml -
+
 # With a GPU, the release that the GPU tests and figures come from; without, the one in CI.
-TORCH ?= torch==$(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),2.11.0,2.13.0)
+GPU_TORCH := 2.11.0
+TORCH ?= torch==$(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),$(GPU_TORCH),2.13.0)
+# Another torch than the lock file's pins its own Triton and CUDA libraries.
+TORCHS_OWN = $(if $(filter torch==$(GPU_TORCH),$(TORCH)),^$$,^(torch|triton|nvidia-.*|cuda-.*)==)
+PINS := --constraint $(VENV)/constraints.txt
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # `make UV=1` is minutes quicker, but does not read pip's settings, such as a mirror. Empty here,
 # so that a UV in the environment does not choose it.
 UV :=
 UV_INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python
 DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -om1 '^[0-9][0-9]*')
-$(READY): pyproject.toml
+$(READY): pyproject.toml $(LOCK)
 	@test "$(origin TORCH)" != file || test "$(or $(DRIVER),580)" -ge 580 || { \
 	  echo "error: torch 2.11 from PyPI needs driver 580 or later, and this node has $(DRIVER)." \
 	    "Update the driver, or set PIP_EXTRA_INDEX_URL to PyTorch's index for CUDA 12.8" \
 	    "and give TORCH=torch==2.11.0+cu128." \
 	    >&2; exit 2; }
 	$(PYTHON) -m venv $(VENV)
-	$(if $(UV),$(PIP_INSTALL) --no-compile "$(TORCH)" uv)
-	$(if $(UV),$(UV_INSTALL),$(PIP_INSTALL)) "$(TORCH)" --editable ".[dev]"
+	@grep -Ev '$(TORCHS_OWN)' $(LOCK) > $(VENV)/constraints.txt
+	$(PIP_INSTALL) $(PINS) $(if $(UV),--no-compile uv) "$(TORCH)"
+	@$(BIN)/python -c 'import triton' 2>/dev/null || grep ^triton== $(LOCK) >> $(VENV)/constraints.txt
+	$(if $(UV),$(UV_INSTALL),$(PIP_INSTALL)) $(PINS) "$(TORCH)" --editable ".[dev]"
 	@touch $@
 
 # The releases that the tests compare, fetched here so that the tests need no network.

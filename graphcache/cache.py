@@ -171,6 +171,11 @@ class GraphCache:
         entries = self._dispatcher.target.entries.with_graphs() if self._dispatcher else []
         return sum(graph.nbytes for entry in entries if (graph := entry.graph))
 
+    @property
+    def refusals(self) -> set[str]:
+        """The reasons for which calls could not be replayed safely, whatever that would save."""
+        return self._dispatcher.target.refusals if self._dispatcher else set()
+
     def clear(self) -> None:
         """Frees every graph, and forgets every measurement and hint."""
         with self._lock:
@@ -256,7 +261,11 @@ class GraphCache:
         self._fruitless += 1
         if idle.rests(self._fruitless) and current.watch is None and not self._has_replayed():
             raise Declined(idle.RESTING)
-        return self._dispatcher, Call(args, kwargs, self._backend, self._guarded)
+        try:
+            return self._dispatcher, Call(args, kwargs, self._backend, self._guarded)
+        except Declined as refusal:
+            self.refusals.add(str(refusal))
+            raise
 
     def _bypass(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.bypassed[reason] += 1

@@ -30,6 +30,8 @@ class Package:
     """As pip knows it."""
     module: str | None = None
     """As Python imports it."""
+    tested: str | None = None
+    """The releases that the engine is tested with, as in `>=1.0,<=1.4`."""
 
     def __str__(self) -> str:
         return str(self.distribution or self.module)

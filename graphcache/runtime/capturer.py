@@ -56,7 +56,7 @@ class Capturer:
             eager.decline_side_effect(entry, SETS_ATTRIBUTES)
         graph = entry.graph
         if isinstance(graph, PlainGraph) and not graph.is_pure and target.verify:
-            entry.on(Event.DECLINE, "writes to its weights, which verify= would do twice")
+            entry.refuse("writes to its weights, which verify= would do twice")
         elif isinstance(graph, PlainGraph) and graph.operators is not None:
             result = self._compare_paths(entry, call, graph.operators)
             if entry.graph is None or not graph.is_pure:
@@ -71,7 +71,7 @@ class Capturer:
         with intercepted(watch := WriteWatch(block=bool(outer and outer.blocks))):
             result = self._target.call(call)
         if watch.operators != captured:
-            entry.on(Event.DECLINE, "takes another path when captured: give guarded=True")
+            entry.refuse("takes another path when captured: give guarded=True")
         if watch.wrote and outer is not None:
             outer.report()
         return result
@@ -88,16 +88,16 @@ class Capturer:
             target.timings.estimate(entry, tracer.eager_ms, tracer.waited_ms, scope.pieces)
         else:
             target.timings.retime_pieces(entry, scope.pieces)
-        refusal = (
-            (SETS_ATTRIBUTES if target.weights_changed() else None)
-            or tracer.refusal
-            or target.policy.judge_recording(entry.stats, tracer.waited_ms)
-        )
+        unsafe = SETS_ATTRIBUTES if target.weights_changed() else tracer.refusal
+        refusal = unsafe or target.policy.judge_recording(entry.stats, tracer.waited_ms)
         if refusal is None:
             recording = tracer.tape, call, tracer.outputs, tracer.checks
             self._build(entry, call, GuardedGraph, recording, extra_ms)
             return result
-        entry.on(Event.DECLINE, refusal)
+        if unsafe:
+            entry.refuse(unsafe)
+        else:
+            entry.on(Event.DECLINE, refusal)
         target.timings.charge(entry, extra_ms)
         if refusal in (SETS_ATTRIBUTES, CHANGES_ARGUMENTS, UNSEEDED_DRAW):
             eager.decline_side_effect(entry, refusal)
@@ -134,5 +134,5 @@ class Capturer:
             self._apart.add(culprit)
             entry.on(Event.RETRY, f"to be recorded again, with {culprit} between graphs")
         else:
-            entry.on(Event.DECLINE, failure)
+            entry.refuse(failure)
         target.timings.charge(entry, spent_ms + target.ms_since(started))

@@ -28,6 +28,7 @@ class Dispatcher:
             if recheck:
                 self.target.weights_changed()
             if self.target.weights.has_hooks():
+                self.target.refusals.add(HOOKS)
                 raise Declined(HOOKS)
 
     def look_up(self, call: Call, scope: Scope) -> Entry:
@@ -48,6 +49,7 @@ class Dispatcher:
                 self._needs_weights(entry, call, scope, decision)
         if refusal := target.weights.refusal(call.device):
             target.weights_changed()  # So that the next call sees if it was mended.
+            target.refusals.add(refusal)
             raise Declined(refusal)
         if not entry.stats.calls:
             target.entries.add((call.key, target.weights.version), entry)
@@ -75,12 +77,14 @@ class Dispatcher:
         entry = target.entries.find((call.key, target.weights.version))
         if entry is None:
             stats = LayoutStats(call.describe(), target.guarded)
-            entry = Entry(stats, call.device, target.backend.device_bytes(call.device))
+            device_bytes = target.backend.device_bytes(call.device)
+            entry = Entry(stats, call.device, device_bytes, refusals=target.refusals)
         return entry, self._consider(entry, scope) if entry.stats.state is State.WATCHING else None
 
     def _consider(self, entry: Entry, scope: Scope) -> tuple[Event, str]:
         target = self.target
         if target.weights.unwatchable:
+            target.refusals.add(target.weights.unwatchable)
             return Event.DECLINE, target.weights.unwatchable
         hint = scope.calls_left, scope.calls_seen, scope.hold, scope.repeats
         forecast = Forecast(entry.device_bytes, target.budget_bytes(entry), *hint)

@@ -9,7 +9,6 @@ from graphcache.cost import TIMED_CALLS
 from graphcache.errors import CHANGES_ARGUMENTS, SETS_ATTRIBUTES, UNSEEDED_DRAW
 from graphcache.key import Call
 from graphcache.runtime.entries import Entry
-from graphcache.runtime.lifecycle import Event
 from graphcache.runtime.target import Target
 from graphcache.tensors.torch_state import global_random_state
 from graphcache.tracing import patches
@@ -50,7 +49,7 @@ def run_timed(target: Target, entry: Entry, call: Call, scope: Scope) -> Any:
 
 
 def decline_side_effect(entry: Entry, reason: str) -> None:
-    entry.on(Event.DECLINE, reason)
+    entry.refuse(reason)
     entry.is_pure, entry.has_side_effects = False, True
     if current.watch is not None:
         current.watch.report()

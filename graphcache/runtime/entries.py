@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -30,10 +30,17 @@ class Entry:
     """Whether that call has also shown all that a watch on its capture could."""
     has_side_effects: bool = False
     """Whether it changes Python's state, which no watch on operators can stop."""
+    refusals: set[str] = field(default_factory=set)
+    """Its cache's."""
 
     @property
     def is_closed(self) -> bool:
         return self.stats.state in lifecycle.CLOSED
+
+    def refuse(self, reason: str) -> None:
+        """Declines it because no graph would be safe, and not because none would pay."""
+        self.refusals.add(reason)
+        self.on(Event.DECLINE, reason)
 
     def on(self, event: Event, reason: str) -> None:
         self.stats.state, self.stats.reason = lifecycle.after(self.stats.state, event), reason

@@ -25,6 +25,7 @@ class Target:
     max_memory_share: float
     verify: int
     entries: Entries = field(default_factory=Entries)
+    refusals: set[str] = field(default_factory=set)
     probed_version: int | None = None
     """Of the weights, when a call last left them alone."""
 

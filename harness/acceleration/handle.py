@@ -2,16 +2,17 @@
 
 import copy
 import itertools
-import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import torch
 
-from graphcache import GraphCache, GraphCacheWarning, LayoutStats, ReadOnly
-from harness.acceleration.fusion import Fusion, unfuse
+from graphcache import GraphCache, LayoutStats, ReadOnly
+from harness.acceleration.fusion import Fusion, stand_in
+from harness.acceleration.omissions import Omissions
 from harness.acceleration.replay.calls import Calls, Fitted
 from harness.acceleration.upstream import model as sdm
+from harness.acceleration.upstream.misfit import Misfit, Part
 
 FUSED = "fused kernels"
 """Their part in `stats()`."""
@@ -31,27 +32,36 @@ def accelerate(model: Any, *, fused: bool = True, **options: Any) -> "Accelerate
 
 class Accelerated:
     def __init__(self, model: Any, *, fused: bool = True, **options: Any) -> None:
-        sdm.networks(model)
+        if not sdm.is_model(model):
+            raise TypeError(f"{type(model).__name__} is no tabular model of structured-data-models")
         _release_copy(model)
         if any(name in vars(model) for name in _REPLACED):
             raise ValueError("this model is already accelerated or patched: remove() that first")
         self._model, self._is_copy = model, False
+        self._omissions = Omissions(options.get("warn", True))
         self._calls: Calls | None = None
         self.fusion: Fusion | None = None
         self.misfit: str | None = None
-        """Why the model was left as it was, if its package is not the one that this expects."""
+        """Why the model was left as it was, if nothing of `accelerate` fits it."""
         try:
-            sdm.check_names(model)
-            self.fusion = Fusion(model) if fused else None
-        except sdm.MISFITS as error:
-            self._give_up(error)
-            return
-        try:
-            self._calls = Calls(model, **options)
+            with self._omissions.gathered():
+                sdm.require_usual_parts(model)
+                self.fusion = Fusion(model, self._omissions) if fused else None
+                self._calls = Calls(model, self._omissions, **options)
+        except Misfit as misfit:
+            self.remove()
+            self.misfit = f"accelerate does not fit this model's code: {misfit}"
+            self._omissions.note(misfit.part, str(misfit))
         except BaseException:
             self.remove()
             raise
-        self._install()
+        else:
+            self._install()
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """By part, why the model's own code runs there."""
+        return {str(part): reason for part, reason in self._omissions.reasons.items()}
 
     @property
     def caches(self) -> dict[str, GraphCache]:
@@ -91,15 +101,13 @@ class Accelerated:
         arguments = context, target, num_estimators, generator
         if self._calls is None:
             return Fitted(ReadOnly(sdm.fit_recipe(self._model, *arguments)))
-        return self._calls.fit_recipe(*arguments)
+        return self._call("fit_recipe", arguments, {}, generator)
 
     def predict_fitted(self, fitted: Fitted, query: Any, **options: Any) -> Any:
         if self._calls is None:
             query = fitted.levels.encode(query) if fitted.levels else query
             return sdm.predict_fitted(self._model, fitted.state.value, query, **options)
-        if self.fusion:
-            self.fusion.prepare()
-        return self._calls.predict_fitted(fitted, query, **options)
+        return self._call("predict_fitted", (fitted, query), options, options.get("generator"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _is_copy=True)
@@ -123,42 +131,60 @@ class Accelerated:
         return {name: value for name, value in state.items() if name not in _REPLACED}
 
     def _own_forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call("forward", args, kwargs)
+        return self._call("forward", args, kwargs, kwargs.get("generator"))
 
     def _own_fit(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call("fit", args, kwargs)
+        return self._call("fit", args, kwargs, kwargs.get("generator"))
 
     def _own_predict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call("predict", args, kwargs)
+        return self._call("predict", args, kwargs, None)
 
-    def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        plain: Callable[..., Any] = getattr(type(self._model), name)
-        if self._calls is None:
-            return plain(self._model, *args, **kwargs)
-        generator = kwargs.get("generator")
-        seed = generator.get_state() if isinstance(generator, torch.Generator) else None
-        try:
+    def _call(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], generator: Any
+    ) -> Any:
+        """A part that turns out not to fit is left out, and the call is made again without it."""
+        calls = self._calls
+        if calls is None:
+            return getattr(type(self._model), name)(self._model, *args, **kwargs)
+        generators = [] if name == "predict" else self._generators(generator)
+        seeds = [each.get_state() for each in generators]
+        misfits: dict[Part, str] = {}
+        with self._omissions.gathered():
             if self.fusion:
                 self.fusion.prepare()
-            return getattr(self._calls, name)(*args, **kwargs)
-        except sdm.MISFITS as error:
-            misfit = error
-        if seed is not None:
-            kwargs["generator"].set_state(seed)
-        # If this fails too, the mistake is the caller's, and the acceleration stays.
-        result = plain(self._model, *args, **kwargs)
-        self._give_up(misfit)
+            try:
+                while True:
+                    try:
+                        result = getattr(calls, name)(*args, **kwargs)
+                        break
+                    except Misfit as misfit:
+                        if misfit.part in calls.off:
+                            raise misfit.__cause__ or misfit from None
+                        misfits[misfit.part] = str(misfit)
+                    self._switch(misfits, on=False)
+                    for each, seed in zip(generators, seeds, strict=True):
+                        each.set_state(seed)
+            except BaseException:
+                self._switch(misfits, on=True)  # It fails without them too: the caller's mistake.
+                raise
+            for part, reason in misfits.items():
+                self._omissions.note(part, reason)
+            calls.note_refusals()
         return result
 
-    def _give_up(self, error: Exception) -> None:
-        self.remove()
-        self.misfit = f"accelerate does not fit this model's code ({type(error).__name__}: {error})"
-        warnings.warn(
-            f"{self.misfit}, so the model runs as it did before. "
-            "It is written for structured-data-models 0.2.1.",
-            GraphCacheWarning,
-            stacklevel=4,
-        )
+    def _generators(self, given: Any) -> list[torch.Generator]:
+        if isinstance(given, torch.Generator):
+            return [given]
+        device = next(self._model.parameters()).device
+        own = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+        return [torch.default_generator, *own]
+
+    def _switch(self, parts: Iterable[Part], on: bool) -> None:
+        assert self._calls is not None
+        for part in parts:
+            (self._calls.off.discard if on else self._calls.off.add)(part)
+            if part is Part.ALIGNMENT and self.fusion:
+                self.fusion.set_alignment(fused=on)
 
 
 def _release_copy(model: Any) -> None:
@@ -177,4 +203,4 @@ def _release_copy(model: Any) -> None:
     for network in sdm.networks(model).values():
         if isinstance(cache := vars(network).get("forward"), GraphCache):
             cache.remove()
-        unfuse(network)
+        stand_in.remove_from(network)

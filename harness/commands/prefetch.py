@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from harness import suites
+from harness.acceleration.compiler import NO_COMPILER, has_c_compiler
 from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
 from harness.assets.openml_cache import OpenMLCache
@@ -16,7 +17,7 @@ from harness.plan import (
     settle_weights,
     uses_official_pool,
 )
-from harness.plan.code import find_code, is_built
+from harness.plan.code import find_code, is_built, untested_releases
 from harness.plurals import counted
 from harness.running.devices import choose_devices
 from harness.suites.listing import Listing
@@ -75,11 +76,21 @@ def dry_run(config: Config) -> Status:
     print(f"Weights: {config.model.weights}")
     print(f"GPUs: {_gpus(config)}")
     print(column_listing(listings), end="")
+    for warning in (*untested_releases(config), *_lacks_of_the_node(config)):
+        print(f"Warning: {warning}")
     missing = _missing(config, listings)
     print("Missing (`harness prefetch` gets them):" if missing else "Missing: nothing")
     for line in missing:
         print(f"  {line}")
     return Status.PASSED
+
+
+def _lacks_of_the_node(config: Config) -> list[str]:
+    is_local = config.launcher == "local"
+    if is_local and choose_devices(config.gpus, config.cpu_workers)[0].gpu:
+        needs_triton = spec_for(config.model).has_graphs
+        return [f"{NO_COMPILER}."] if needs_triton and not has_c_compiler() else []
+    return []
 
 
 def _gpus(config: Config) -> str:

@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 from dataclasses import dataclass
 
+from packaging.specifiers import SpecifierSet
+
 from harness.assets.environments import Environment, find_environment
 from harness.assets.sources import Sources, content_sha256
 from harness.config import Config, Model, Variant
@@ -69,10 +71,27 @@ def is_built(config: Config, variant: Variant) -> bool:
     return Sources(package, config.cache(), environment, build=False).find(variant) is not None
 
 
+def untested_releases(config: Config) -> list[str]:
+    """A sentence for each installed or chosen release that its engine was not tested with."""
+    found = []
+    for variant in arms(config).values():
+        package = _package(model_of(config, variant), variant)
+        environment = find_environment(variant, config.cache(), build=False)
+        if not (package and package.tested and environment) or variant.repo or variant.tree:
+            continue
+        version = variant.release or environment.installed(str(package))
+        if version and not SpecifierSet(package.tested).contains(version, prereleases=True):
+            found.append(f"{package} {version} is outside the tested releases ({package.tested}).")
+    return list(dict.fromkeys(found))
+
+
 def _package(model: Model, variant: Variant) -> Package | None:
     spec = spec_for(model)
     if model.package:
-        is_specs = spec.package and model.package in dataclasses.astuple(spec.package)
+        is_specs = spec.package and model.package in (
+            spec.package.distribution,
+            spec.package.module,
+        )
         return spec.package if is_specs else Package(model.package)
     if variant.has_source and spec.package is None:
         raise InputError(

@@ -14,5 +14,3 @@ class Labels:
     phases: list[Place]
     """What the clocks cover. The rest of a split is left out of the profile."""
     stages: list[Place] = field(default_factory=list)
-    networks: list[Any] = field(default_factory=list)
-    """Modules whose calls are the stage `network`."""

@@ -43,14 +43,12 @@ def _start_up() -> None:
 @contextlib.contextmanager
 def _labelled(labels: Labels) -> Iterator[None]:
     call = torch.nn.Module._call_impl
-    networks = set(map(id, labels.networks))
 
     def call_module(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         # The class that holds the code, which a subclass's name would hide.
         kind = next(each for each in type(module).__mro__ if "forward" in vars(each))
         named = _marked(call, f"{MODULE}{kind.__module__}.{kind.__qualname__}")
-        staged = _marked(named, f"{STAGE}network") if id(module) in networks else named
-        return staged(module, *args, **kwargs)
+        return named(module, *args, **kwargs)
 
     with contextlib.ExitStack() as patches:
         patches.enter_context(_replaced(torch.nn.Module, "_call_impl", call_module))

@@ -47,7 +47,7 @@ def warnings(run: Run) -> list[str]:
         for candidate in run.experiment.candidates:
             found += _unequal_conditions(run, candidate)
         for name, variant in run.experiment.variants.items():
-            found += _not_fused(run, name) if variant.fused else ()
+            found += _left_out(run, name, bool(variant.fused))
         if run.predictions(next(iter(run.results))) is None:
             found.append(
                 "This copy holds no predictions, so identity rests on their recorded hashes."
@@ -94,7 +94,7 @@ def of_differences(found: dict[str, list[Difference]], where: str = "") -> Itera
             yield f"{name}'s predictions differ on {splits}{where}: {tables}."
 
 
-def _not_fused(run: Run, name: str) -> Iterator[str]:
+def _left_out(run: Run, name: str, is_fused: bool) -> Iterator[str]:
     records = [each for result in run.all_results for each in result.graphs[name].fusion or ()]
     left_out: dict[str, dict[str, None]] = {}
     for record in records:
@@ -103,7 +103,7 @@ def _not_fused(run: Run, name: str) -> Iterator[str]:
     for reason, (first, *others) in left_out.items():
         more = f" and {counted(len(others), 'other module')}" if others else ""
         yield f"{name} runs the model's own code in {first}{more}: {reason}."
-    if run.experiment.on_gpu and all(record.reason for record in records):
+    if is_fused and run.experiment.on_gpu and all(record.reason for record in records):
         yield f"{name} ran no fused kernel."
 
 

@@ -1,7 +1,8 @@
 """structured-data-models. A worker imports this with its variant's copy first on the path.
 
-Private name: `infer_stypes(_low_cardinality=)`, which asks a 0.2 release for what later ones do by
-default. Those that `accelerate` needs are in `harness/acceleration/upstream/`.
+Private names: `infer_stypes(_low_cardinality=)`, which asks a 0.2 release for what later ones do by
+default, and a model's `_forward`, which a profile labels as the network.
+Those that `accelerate` needs are in `harness/acceleration/upstream/`.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -146,7 +147,7 @@ def to_host(out: Any, num_classes: int | None) -> np.ndarray:
     return ordered
 
 
-def stages() -> list[tuple[Any, str, str]]:
+def stages(models: Iterable[type]) -> list[tuple[Any, str, str]]:
     """For a profile. What an older source lacks falls under `other`."""
     here = sys.modules[__name__]
     execution = getattr(sys.modules.get("sdm.processing.execution"), "RecipeExecution", None)
@@ -154,6 +155,7 @@ def stages() -> list[tuple[Any, str, str]]:
         (here, ("infer_stypes", "to_table"), "feature transform"),
         (execution, ("fit_transform", "transform"), "recipe"),
         (execution, ("inverse_transform_target", "transform_output"), "output"),
+        *((model, ("_forward",), "network") for model in models),
         (here, ("to_host",), "output"),
     ]
     return [(o, name, stage) for o, names, stage in parts for name in names if hasattr(o, name)]

@@ -185,10 +185,13 @@ def test_a_module_that_changes_its_attributes_stays_eager(device, change, is_gua
     assert cache.stats()[0].reason == "changes an attribute of its modules"
 
 
+scripted = getattr(torch.jit, "script", lambda module: module)  # torch 2.16 has none.
+
+
 class Folded(nn.Module):
     def __init__(self, device):
         super().__init__()
-        self.inner = torch.jit.script(nn.Linear(4, 4).to(device))
+        self.inner = scripted(nn.Linear(4, 4).to(device))
         self.folded, self.tables, self.scale = (
             torch.ones(4, device=device),
             {"a": torch.ones(4, device=device)},

@@ -206,14 +206,14 @@ def test_a_copy_can_be_accelerated_and_replays_the_fit_that_it_came_with(duplica
 
 
 def test_a_recipe_execution_with_slots_is_fitted_and_replayed(monkeypatch):
-    import sdm.models.base
+    import sdm.models.base.icl
     from sdm.processing import execution
 
     names = "recipe", "_num_estimators", "_related_locations", "_related_processors", "_y_locations"
     body = {k: v for k, v in vars(execution.RecipeExecution).items() if "__" not in k[-2:]}
     body |= {"__slots__": names, "__init__": execution.RecipeExecution.__init__}
     slotted = type("RecipeExecution", (), body)
-    for module in (execution, sdm.models.base):
+    for module in (execution, sdm.models.base.icl):
         monkeypatch.setattr(module, "RecipeExecution", slotted)
     model, twin, handle = pair("KumoTabular", "regression", "cpu")
     x, y = torch.randn(20, 3), torch.randn(20, 1)
@@ -223,18 +223,30 @@ def test_a_recipe_execution_with_slots_is_fitted_and_replayed(monkeypatch):
     assert handle.stats()["recipe fit"][0].replays == 1
 
 
-@pytest.mark.parametrize("renamed", ["fitted_state", "check_names", "fit_recipe"])
-def test_where_a_private_name_has_changed_it_warns_and_leaves_the_model_as_it_was(
-    renamed, monkeypatch
-):
-    monkeypatch.setattr(f"harness.acceleration.upstream.model.{renamed}", lambda m, *_: m._gone)
-    x, y = torch.randn(20, 3), torch.randn(20, 1)
-    with pytest.warns(UserWarning, match="_gone.*runs as it did before") as warned:
-        model, twin, handle = pair("KumoTabular", "regression", "cpu")
-        for each in (twin, model, model):
-            each.fit(x, y, **seeded("cpu"))
-    assert_same_table(model.predict(x), twin.predict(x))
-    assert (len(warned), handle.stats(), vars(model).keys()) == (1, {}, vars(twin).keys())
+def test_our_own_bug_is_not_taken_for_a_change_in_the_package(monkeypatch):
+    model, _, handle = pair("KumoTabular", "regression", "cpu")
+    monkeypatch.setattr("harness.acceleration.replay.key_values.sdm.take_over", None)
+    with pytest.raises(TypeError, match="not callable"):
+        model.fit(torch.randn(20, 3), torch.randn(20, 1), **seeded("cpu"))
+    assert handle.left_out == {}
+
+
+def test_a_callers_mistake_costs_no_part():
+    model, _, handle = pair("KumoTabular", "regression", "cpu")
+    with pytest.raises(ValueError, match="matching row dimensions"):
+        model.fit(torch.randn(20, 3), torch.randn(19, 1), **seeded("cpu"))
+    for _ in range(3):
+        model.fit(x=torch.randn(20, 3), y=torch.randn(20, 1), **seeded("cpu"))
+    assert (handle.left_out, handle.stats()["network fit (regression)"][0].replays) == ({}, 2)
+
+
+def test_a_model_without_the_usual_parts_is_left_as_it_was():
+    model = build("KumoTabular", "regression", Weights("seeded", 0), "cpu", size="small")
+    model.models = torch.nn.ModuleList(model.models.values())
+    before = set(vars(model))
+    with pytest.warns(UserWarning, match="all replay and fusion: .* dictionary of networks"):
+        handle = accelerate(model)
+    assert ("dictionary" in handle.misfit, handle.stats(), set(vars(model))) == (True, {}, before)
 
 
 def test_the_released_import_path():

@@ -81,8 +81,8 @@ def test_the_shipped_experiments_compose():
         ("refs/pull/994/head", mode) for mode in ("none", "network", "full")
     ]
     assert [v.release for v in arms(compose(["experiment=releases"])).values()] == [
-        "0.2.0",
         "0.2.1",
+        "0.4.0",
     ]
 
 
@@ -146,3 +146,13 @@ def test_an_exported_thread_count_is_followed_and_no_variants_share_what_they_co
     workers = lab.journal("start")
     assert [worker["env"]["OMP_NUM_THREADS"] for worker in workers] == ["3", "3"]
     assert len({str(lab.folder), *(worker["compiled"] for worker in workers)}) == 3
+
+
+def test_a_dry_run_names_a_release_outside_the_tested_range(lab, monkeypatch):
+    dry_run = ["run", "suite=demo", "dry_run=true"]
+    assert lab.harness(*dry_run, "experiment=releases") == 0
+    assert "outside the tested" not in lab.stdout
+    monkeypatch.setattr("harness.assets.environments.Environment.installed", lambda *_: "0.4.1")
+    assert lab.harness(*dry_run) == 0
+    said = "structured-data-models 0.4.1 is outside the tested releases (>=0.2.0,<=0.4.0)."
+    assert lab.stdout.count(said) == 1

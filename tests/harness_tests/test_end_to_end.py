@@ -14,7 +14,7 @@ from harness.engine import Weights
 from harness.models.kumo import SPEC
 from harness.models.kumo.engine import KumoEngine
 from harness.upstream import hub
-from harness.upstream.sdm import network, weights_sha256
+from harness.upstream.sdm import infer_stypes, network, weights_sha256
 
 from .loopback import Loopback
 from .repositories import Repository
@@ -24,8 +24,8 @@ MODEL_FILE = "sdm/models/kumo/tabular/model.py"
 THIN = {"num_embedding_layers": 1, "num_icl_layers": 2}
 PATCH = """
 _forward = _KumoTabular.forward
-def _changed(self, x, y, categorical_mask, *, cache=None):
-    out = _forward(self, x, y, categorical_mask, cache=cache)
+def _changed(self, x, y, categorical_mask, *, cache=None, **options):
+    out = _forward(self, x, y, categorical_mask, cache=cache, **options)
     {}
 _KumoTabular.forward = _changed
 """
@@ -56,7 +56,9 @@ def thin_source(lab):
 def checkpoint(task, path):
     model = KumoEngine.build(task, Model(), Weights("seeded", 3), torch.device("cpu"))
     path.parent.mkdir(parents=True, exist_ok=True)
-    torch.save(network(model, task).state_dict(), path)
+    # Under the names of the published files, which every release loads.
+    weights = network(model, task).state_dict().items()
+    torch.save({k.replace(".query_scaling.", ".sdpa.query_scaling."): v for k, v in weights}, path)
     return weights_sha256(model)
 
 
@@ -86,15 +88,32 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
     assert lab.harness("run", "experiment=releases", *demo, "references=false") == 0
     assert lab.harness("references", lab.out) == 0
     summary = lab.summary()
-    assert (summary["comparisons"]["v0_2_1"]["identical"], summary["weights"]["kind"]) == (
+    assert (summary["comparisons"]["v0_4_0"]["identical"], summary["weights"]["kind"]) == (
         2,
         "pretrained",
     )
-    assert summary["variants"]["v0_2_0"]["elo"] == summary["variants"]["v0_2_1"]["elo"] is not None
+    assert summary["variants"]["v0_2_1"]["elo"] == summary["variants"]["v0_4_0"]["elo"] is not None
     assert len(summary["pool"]["methods"]) == 3
     assert summary["time"]["runner_overhead_s"] > 0
     assert hashes["classification"] in (lab.out / "report.html").read_text()
     assert pd.read_csv(lab.out / "splits.csv").prediction_sha256.nunique() == 2
+
+
+def test_old_releases_give_the_newest_ones_bits_on_few_valued_numbers(lab, monkeypatch):
+    wheels = Path(os.environ.get("HARNESS_TEST_WHEELS", "absent"))
+    if not wheels.is_dir():
+        pytest.skip("the releases' wheels are absent: `make test` fetches them")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
+    rows = pd.RangeIndex(240)  # From 151 training rows, such a column counts as categorical.
+    table = pd.DataFrame({"flag": rows % 2, "grade": rows % 3 * 2.5, "y": rows % 7 / 7})
+    table.to_csv(lab.folder / "0.csv", index=False)
+    old = ["+variants.old.release=0.2.0", "+variants.old.graph=full", "+variants.old.fused=true"]
+    suite = ["suite=files", f"suite.manifest={lab.manifest}", "datasets=[a]", "max_splits=1"]
+    model = ["model.weights=seeded", "model.num_estimators=1", "threads=1", "check_ways=false"]
+    rest = ["candidates=[old]", "references=false", f"out={lab.out}"]
+    assert lab.harness("run", *suite, *model, *old, *rest) == 0
+    assert lab.summary()["comparisons"]["old"]["identical"] == 1
+    assert set(infer_stypes(table[["flag", "grade"]]).values()) == {"categorical"}
 
 
 def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run, thin_source):

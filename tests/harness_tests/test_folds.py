@@ -15,6 +15,7 @@ from graphcache.policy import Decision
 from harness import accelerate
 from harness.acceleration.replay.folds import Folds, Likeness
 from harness.acceleration.upstream import recipe as sdm_recipe
+from harness.acceleration.upstream.misfit import Misfit
 from harness.acceleration.upstream.model import fit_recipe, predict_fitted
 from harness.models.sdm.engine import SdmEngine
 from harness.profiling.labels import STAGE
@@ -160,9 +161,10 @@ def test_a_query_with_other_columns_is_refused_as_the_model_refuses_it():
 
 
 def test_an_unknown_step_among_the_encoders_keeps_the_recipe_whole():
-    recipe = sdm.models.KumoTabular.default_recipe()
+    recipe = pair("KumoTabular", "regression", "cpu")[1].default_recipe()
     assert len(sdm_recipe.level_encoder(recipe)) == 3
     next(iter(recipe.features)).processors["categorical"].prepend(
         sdm.processing.ShuffleCategories()
     )
-    assert sdm_recipe.level_encoder(recipe) is None
+    with pytest.raises(Misfit, match="other steps for categories"):
+        sdm_recipe.level_encoder(recipe)

@@ -1,13 +1,8 @@
 """Fusion on whole models: the same bits, and the model's own code wherever that has changed."""
 
 import copy
-import json
-import os
 import pickle
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,29 +11,36 @@ import sdm.models.kumo.tabular.model as kumo
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sdm.nn.attention_backend import AttentionBackend, TorchAttentionBackend
 
 from graphcache import State
 from harness import accelerate
-from harness.acceleration.fusion import Fusion, levels, replacement
+from harness.acceleration.fusion import Fusion, conditions, replacement
 from harness.acceleration.handle import FUSED
+from harness.acceleration.upstream import alignment
 from harness.config import Model
 from harness.dataset import TARGET
 from harness.engine import Weights
 from harness.models import samples
+from harness.models.kumo.engine import KumoEngine
 from harness.models.sdm import Inference
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
 from harness.upstream.sdm import build
-from tests.conftest import ROOT
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
 
+from .as_on_a_gpu import recognising_on
+
 gpu = pytest.mark.gpu
+THIN = {"num_embedding_layers": 1, "num_icl_layers": 1, "num_inducing_points": 8}
 FIRST_BLOCK = "regression.row_embedding.row_blocks.0"
 
 
 def wide(device, task="regression", size="small", gain=3.0, name="KumoTabular"):
     """Two layers of each kind, with weights that take the activations far from zero."""
     layers = {"num_embedding_layers": 2, "num_icl_layers": 2}
+    if device == "cpu":
+        layers["num_inducing_points"] = 8
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(kumo.MODEL_KWARGS, size, kumo.MODEL_KWARGS[size] | layers)
         options = {"size": size} if name == "KumoTabular" else {}
@@ -50,11 +52,11 @@ def wide(device, task="regression", size="small", gain=3.0, name="KumoTabular"):
     return model
 
 
-def predict(model, rows=40, columns=3, half=torch.float16):
+def predict(model, rows=12, columns=3, half=torch.float16):
     device = next(model.parameters()).device
     x = torch.randn(2, rows, columns, generator=torch.Generator().manual_seed(0)).to(device)
     arguments = x, x[:, : 2 * rows // 3, 0], x[:, 0] > 0
-    with torch.inference_mode(), torch.autocast(device.type, half, device.type == "cuda"):
+    with torch.inference_mode(), torch.autocast(device.type, half):
         return model.models["regression"](*arguments)
 
 
@@ -171,7 +173,7 @@ def test_a_kernel_that_differs_in_one_bit_is_left_out(kernel, reason, still_fuse
 def test_fp32_and_other_models_pass_through_and_say_so():
     for model, half, reason in (
         (wide("cuda"), torch.float32, "it runs in fp32, or without autocast"),
-        (wide("cuda", name="TabICLv2"), torch.float16, "no kernel covers a TabICLv2Transformer"),
+        (wide("cuda", name="TabICLv2"), torch.float16, "no kernel covers"),
     ):
         twin, fusion = copy.deepcopy(model), Fusion(model)
         x = torch.randn(30, 3, device="cuda")
@@ -181,7 +183,9 @@ def test_fp32_and_other_models_pass_through_and_say_so():
                 for each in (model, twin)
             )
         assert torch.equal(found, expected)
-        assert fusion.stats() and all(reason in each.reason for each in fusion.stats())
+        fusion.prepare()
+        assert any(reason in each.reason for each in fusion.stats())
+        assert all(each.state is State.DECLINED for each in fusion.stats())
 
 
 class Halved(torch.nn.GELU):
@@ -194,65 +198,93 @@ def patch_class(block, monkeypatch):
     monkeypatch.setattr(sdm.nn.RMSNorm, "forward", lambda *args, **kw: 2 * own(*args, **kw))
 
 
+def patch_function(block, monkeypatch):
+    own = sdm.nn.rms_norm.rms_norm_cast
+    monkeypatch.setattr(sdm.nn.rms_norm, "rms_norm_cast", lambda *args, **kw: 2 * own(*args, **kw))
+
+
+def patch_torch(block, monkeypatch):
+    monkeypatch.setattr(torch.nn.GELU, "forward", lambda self, x: x.relu())
+
+
+OTHER = "it computes something else"
 EDITS = {
-    "its mlp.1 has a forward hook": lambda b, _: b.mlp[1].register_forward_hook(
-        lambda module, args, out: out * 2
+    "a hook": (
+        lambda b, _: b.mlp[1].register_forward_hook(lambda module, args, out: out * 2),
+        "its mlp.1 has a forward hook",
     ),
-    "its mlp.2 is not the model's own": lambda b, _: b.mlp.__setitem__(2, Halved()),
-    "its mlp.2 has other settings": lambda b, _: setattr(b.mlp[2], "approximate", "tanh"),
-    "its query_norm is patched": lambda b, _: setattr(b.query_norm, "forward", torch.tanh),
-    "its post_attn_norm is not": lambda b, _: setattr(b, "post_attn_norm", torch.nn.Tanh()),
-    "it is a subclass, Mine": lambda b, _: setattr(b, "__class__", type("Mine", (type(b),), {})),
-    "sdm.nn.rms_norm.RMSNorm.forward is patched": patch_class,
+    "a layer": (lambda b, _: b.mlp.__setitem__(2, Halved()), OTHER),
+    "a setting": (lambda b, _: setattr(b.mlp[2], "approximate", "tanh"), OTHER),
+    "a method": (lambda b, _: setattr(b.query_norm, "forward", torch.tanh), OTHER),
+    "one more layer": (lambda b, _: setattr(b, "post_attn_norm", torch.nn.Tanh()), OTHER),
+    "a scale": (lambda b, _: setattr(b.attn.sdpa, "scale", 0.5), OTHER),
+    "every class": (patch_class, OTHER),
+    "every function": (patch_function, OTHER),
+    "every GELU": (patch_torch, OTHER),
 }
 
 
-@pytest.mark.parametrize("reason", EDITS)
-def test_a_block_that_is_changed_later_runs_its_own_code(device, reason, monkeypatch):
-    model = wide(device)
+@pytest.mark.parametrize("name", EDITS)
+def test_a_block_that_is_changed_later_runs_its_own_code(device, name, monkeypatch):
+    model, (edit, reason) = wide(device), EDITS[name]
     twin, fusion = copy.deepcopy(model), Fusion(model)
-    assert_same_bits(predict(model), predict(twin))
-    assert left_out(fusion.stats()) == {}
-    for each in (model, twin):
-        EDITS[reason](each.models.get_submodule(FIRST_BLOCK), monkeypatch)
-    assert_same_bits(predict(model), predict(twin))
+    with recognising_on(device):
+        assert_same_bits(predict(model), predict(twin))
+        assert (left_out(fusion.stats()), len(fusion.stats())) == ({}, 9)
+        edit(model.models.get_submodule(FIRST_BLOCK), monkeypatch)
+        if not name.startswith("every"):
+            edit(twin.models.get_submodule(FIRST_BLOCK), monkeypatch)
+        assert_same_bits(predict(model), predict(twin))
     found = left_out(fusion.stats())
     assert found[FIRST_BLOCK].startswith(reason)
-    assert len(found) == (8 if "RMSNorm" in reason else 1)
+    assert len(found) == (8 if name.startswith("every") else 1)
 
 
-BRANCHES = {
-    "models/kumo/tabular/block.py": ("GELU(),", "torch.nn.SiLU(),"),
-    "nn/rms_norm.py": ("rmsnorm_cast(x, self.weight, eps,", "rmsnorm_cast(x, self.weight, 1.0,"),
-    "_kernels/triton/rmsnorm_cast.py": ("channels + eps)", "channels + 1.0)"),
-    "nn/rope.py": ("out1 = x1 * cos - x2 * sin", "out1 = x1 * cos + x2 * sin"),
-    "nn/attention.py": ("batch_size_limit or 65_535, 65_535", "batch_size_limit or 7, 7"),
-    "models/tabfm/cell_embedding.py": ("out += bias.to", "out -= bias.to"),
-    "nn/scaling.py": ("import abc\n", '"""Words alone."""\n# More.\nimport abc\n\n\n'),
-}
-ON_A_BRANCH = """
-import copy, json, sys, torch
-from harness.acceleration.fusion import Fusion
-from tests.harness_tests.test_fusion import left_out, predict, wide
-model = wide(sys.argv[1])
-twin, fusion = copy.deepcopy(model), Fusion(model)
-assert torch.equal(predict(model), predict(twin))
-print(json.dumps(left_out(fusion.stats())))
-"""
+class Other(TorchAttentionBackend):
+    calls = 0
+
+    def forward(self, query, *args, **kwargs):
+        Other.calls += 1
+        return super().forward(query / 2, *args, **kwargs)
 
 
-@pytest.mark.parametrize("file", BRANCHES)
-def test_a_branchs_edit_is_never_hidden(device, file, tmp_path):
-    shutil.copytree(Path(sdm.__file__).parent, tmp_path / "sdm")
-    source, (old, new) = (tmp_path / "sdm" / file).read_text(), BRANCHES[file]
-    assert old in source
-    (tmp_path / "sdm" / file).write_text(source.replace(old, new, 1))
-    path = os.pathsep.join([str(tmp_path), str(ROOT), os.environ.get("PYTHONPATH", "")])
-    environment = os.environ | {"PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "0"}
-    output = subprocess.check_output([sys.executable, "-c", ON_A_BRANCH, device], env=environment)
-    found = json.loads(output)
-    assert len(found) == {"nn/scaling.py": 0, "models/tabfm/cell_embedding.py": 1}.get(file, 8)
-    assert all(reason.startswith(f"sdm/{file} is not the source") for reason in found.values())
+def test_a_chosen_attention_backend_reaches_the_model_and_is_not_overridden(device, monkeypatch):
+    monkeypatch.setitem(AttentionBackend._registry, "other", Other)
+    monkeypatch.setitem(kumo.MODEL_KWARGS, "small", kumo.MODEL_KWARGS["small"] | THIN)
+    chosen = Model(params={"attention_backend": {"icl": "other"}})
+    model = KumoEngine.build("regression", chosen, Weights("seeded", 0), torch.device(device))
+    expected, fusion = predict(model), Fusion(model)
+    monkeypatch.setattr(Other, "calls", 0)
+    with recognising_on(device):
+        assert_same_bits(predict(model), expected)
+    fused = {each.layout for each in fusion.stats() if each.state is State.KEPT}
+    assert (Other.calls, len(fused), any("icl" in name for name in fused)) == (1, 4, False)
+
+
+@gpu
+@pytest.mark.parametrize("backend", ["fp8", "sage"])
+def test_the_packages_own_attention_backends_keep_their_bits(backend):
+    weights, cuda = Weights("seeded", 0), torch.device("cuda")
+    plain, model, twin = (
+        KumoEngine.build("regression", Model(params={"attention_backend": each}), weights, cuda)
+        for each in ("torch", {"icl": backend}, {"icl": backend})
+    )
+    handle, x, found = accelerate(model), torch.randn(300, 4, device=cuda), []
+    with pytest.warns(UserWarning, match="icl_block.* its attention backend is"):
+        for each in (plain, model, twin):
+            with torch.autocast("cuda", torch.float16):
+                each.fit(x, x[:, :1], generator=torch.Generator(cuda).manual_seed(0))
+                found.append(each.predict(x).numerical)
+    assert (found[1].equal(found[2]), found[1].equal(found[0])) == (True, False)
+    assert sum(each.state is State.KEPT for each in handle.stats()[FUSED]) == 13
+
+
+def test_a_missing_c_compiler_is_named(monkeypatch, tmp_path):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert conditions.triton_lacks.__wrapped__() == conditions.NO_COMPILER
+    monkeypatch.setenv("CC", sys.executable)
+    assert conditions.triton_lacks.__wrapped__() is None
 
 
 def test_it_comes_off_and_can_be_left_off_or_copied(device):
@@ -260,7 +292,7 @@ def test_it_comes_off_and_can_be_left_off_or_copied(device):
     twin = copy.deepcopy(model)
     for fused in (False, True):
         handle = accelerate(model, fused=fused, backend=backend_for(device))
-        assert ("forward" in vars(model.models.get_submodule(FIRST_BLOCK))) == fused
+        assert ("_forward" in vars(model.models.get_submodule(FIRST_BLOCK))) == fused
         assert_same_bits(predict(pickle.loads(pickle.dumps(model))), predict(twin))
         model.fit(torch.randn(9, 2, device=device), torch.randn(9, 1, device=device))
         handle.remove()
@@ -290,7 +322,7 @@ def test_levels_are_aligned_on_all_columns_at_once_as_they_are_one_by_one(
         return [[each.code, each.code.stride(), list(each.categories)] for each in found]
 
     context, query = table(0, data.draw(st.integers(1, 30))), table(1, 12)
-    assert_same_bits(outcome(levels.AlignCategories), outcome(sdm.processing.AlignCategories))
+    assert_same_bits(outcome(alignment.AlignCategories), outcome(sdm.processing.AlignCategories))
 
 
 def test_the_report_says_which_block_is_not_fused_and_why(lab):

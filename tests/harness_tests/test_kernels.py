@@ -19,7 +19,7 @@ from harness.acceleration.kernels import cells, pointwise, products  # noqa: E40
 from harness.acceleration.kernels.activations import activations, every_half  # noqa: E402
 from harness.acceleration.kernels.arithmetic import log_scaled  # noqa: E402
 from harness.acceleration.kernels.rows import Rows  # noqa: E402
-from harness.acceleration.upstream.network import block_kind  # noqa: E402
+from harness.acceleration.upstream.network import block_of  # noqa: E402
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda", 0)
@@ -102,12 +102,12 @@ def test_each_stage_with_wide_weights_infinities_and_nan(kind, stage, half):
     for gain in (0.3, 2.0, 16.0):
         probe = block(*kind, gain)
         depths = [(frozenset(), half), (frozenset(), torch.float32)]
-        if has_product_kernels(block_kind(probe), CUDA):
+        if has_product_kernels(block_of(probe).kind, CUDA):
             depths.append((frozenset(STAGES), half))
         for with_products, dtype in depths:
             for x in inputs(kind[0], half):
-                stages = Stages(probe, block_kind(probe), half, with_products)
-                assert_same(check.both_ways(stages, stage, x.to(dtype)))
+                stages = Stages(block_of(probe), half, with_products)
+                assert_same(check.both_ways(probe, stages, stage, x.to(dtype)))
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 33, 1), (1, 300, 7), (5, 1, 3), (2, 3, 129, 17)])
@@ -115,7 +115,7 @@ def test_the_cell_embedding(shape, half):
     embedding = check.with_wide_weights(CellEmbedding(128, 3, 32).to(CUDA), 4.0)
     x = 100 * noise(shape) ** 5
     x.view(-1)[5::13] = torch.inf
-    assert_same(check.cells_both_ways(embedding, x))
+    assert_same(check.cells_both_ways(embedding, "_forward", x))
 
 
 @pytest.mark.parametrize("shape", [(128, 128), (256, 128), (128, 256), (64, 32), (32, 64)], ids=str)
@@ -144,8 +144,5 @@ def test_rows_are_found_through_any_strides(half):
     )
     norm = block(128, 4, None, 1.0).query_norm
     for view in views:
-        rows, expected = Rows.of(view), norm(view).flatten(0, -3)
-        for start, end in ((0, len(expected)), (1, 2), (3, 8)):
-            found = pointwise.norm(rows.chunk(start, end), norm.weight, 2.0**-23)
-            assert_same([(found, expected[start:end])])
+        assert_same([(pointwise.norm(Rows.of(view), norm.weight, 2.0**-23), norm(view))])
     assert not any(map(Rows.of, (whole[:, 1:, 1:], whole[..., :0, :], whole[..., ::2])))

@@ -71,7 +71,10 @@ def test_a_folder_imports_only_those_of_lower_layers():
 
 @pytest.mark.parametrize(
     ("package", "others"),
-    [("graphcache", ["torch"]), ("harness.acceleration", ["torch", "triton", "graphcache", "sdm"])],
+    [
+        ("graphcache", ["torch"]),
+        ("harness.acceleration", ["torch", "triton", "graphcache", "sdm", "pyarrow"]),
+    ],
 )
 def test_the_libraries_stand_alone(package, others):
     allowed = [package, *others, *sys.stdlib_module_names]

@@ -64,6 +64,6 @@ def test_bad_splits(manifest, test_rows, message):
         manifest("file,target,splits\nt.csv,Label,s.csv\n", test_rows)
 
 
-def test_the_real_tables_make_294_splits(real_data):
+def test_the_real_tables_make_483_splits(real_data):
     datasets = prepare(f"suite.manifest={real_data / 'tables' / 'manifest.csv'}")
-    assert (len(datasets), sum(len(dataset.splits) for dataset in datasets)) == (14, 294)
+    assert (len(datasets), sum(len(dataset.splits) for dataset in datasets)) == (28, 483)

@@ -1,6 +1,10 @@
 import os
+import re
 import subprocess
 import sys
+import tomllib
+
+from packaging.requirements import Requirement
 
 from harness.assets.git import commit_of
 from tests.conftest import ROOT
@@ -32,3 +36,13 @@ def test_a_wheel_carries_its_configs_its_page_and_its_commit(tmp_path):
     assert (tmp_path / "site" / "harness" / "report" / "page.html").is_file()
     if (ROOT / ".git").exists():
         assert commit_of(ROOT, "HEAD") in output
+
+
+def test_the_lock_file_pins_every_dependency_within_its_range_and_names_no_address():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ;[^:/]*)?", line)] == []
+    pins = [Requirement(line) for line in lines]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for need in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+        versions = [next(iter(pin.specifier)).version for pin in pins if pin.name == need.name]
+        assert versions and all(version in need.specifier for version in versions), need

@@ -68,7 +68,7 @@ def test_what_falls_into_each_time(way, in_fit, in_predict, monkeypatch):
         RecipeExecution, "fit_transform", lambda *a, **k: events.append("recipe") or fit(*a, **k)
     )
     network = sdm.network(built("kumo", "cpu")["regression"], "regression")
-    with network.register_forward_pre_hook(lambda *_: events.append("network")):
+    with network.icl_block.register_forward_pre_hook(lambda *_: events.append("network")):
         predict = fitted("kumo", "cpu", way, None)
         assert events == in_fit
         predict()
@@ -94,7 +94,7 @@ def test_precision_and_attention_reach_the_network(device):
         seen.append((half, torch.backends.cuda.cudnn_sdp_enabled()))
 
     network = sdm.network(built("kumo", device)["regression"], "regression")
-    with network.register_forward_pre_hook(note):
+    with network.icl_block.register_forward_pre_hook(note):
         fitted("kumo", device, "stateless", None, precision="bf16", attention="flash")()
         fitted("kumo", device, "stateless", None, precision="fp32")()
     assert seen == [(torch.bfloat16, False), (False, True)]

@@ -4,113 +4,148 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch.nn import Module
 
 from graphcache import LayoutStats, State
-from harness.acceleration.fusion.replacement import (
-    FusedBlock,
-    FusedCells,
-    Replacement,
-    arithmetic,
-)
+from harness.acceleration.fusion import conditions, stand_in
+from harness.acceleration.fusion.replacement import FusedBlock, FusedCells, Replacement, part_of
+from harness.acceleration.omissions import NotCovered, Omissions
 from harness.acceleration.upstream import model as sdm
-from harness.acceleration.upstream import network, sources
-from harness.acceleration.upstream.sources import Changed, NotCovered
+from harness.acceleration.upstream import network
+from harness.acceleration.upstream import recipe as sdm_recipe
+from harness.acceleration.upstream.misfit import Misfit, Part
 
-_LEVELS = "the recipe's AlignCategories"
+_KINDS: dict[str, tuple[Any, type[Replacement]]] = {
+    "transformer block": (network.is_block, FusedBlock),
+    "cell embedding": (network.is_cell_embedding, FusedCells),
+}
+
+
+class _Recognisers(dict[Any, Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Recognisers, ()  # A copy of the model traces its own modules.
 
 
 class Fusion:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, omissions: Omissions | None = None) -> None:
+        self._model, self._omissions = model, omissions or Omissions(warn=False)
         self._prepared: set[Any] = set()
         self._replacements: list[Replacement] = []
-        for task, each in sdm.networks(model).items():
-            for path, module in each.named_modules(prefix=task):
-                if network.is_block(module):
-                    self._replacements.append(FusedBlock(path, module))
-                elif network.is_cell_embedding(module):
-                    self._replacements.append(FusedCells(path, module))
-        for replacement in self._replacements:
-            vars(replacement.module).setdefault(replacement.method, replacement)
-        model.default_recipe = self._default_recipe
+        self._unfused: dict[str, str] = {}
+        """Why a module has no replacement, by its name."""
+        self._aligns = True
+        self._replace_modules()
+        if "default_recipe" not in vars(model):
+            model.default_recipe = self._default_recipe
 
     def prepare(self) -> None:
         """Compiles and checks the kernels for the model's device and the current autocast type.
 
         A call does this by itself if need be, and then takes seconds longer.
         """
-        with contextlib.suppress(NotCovered, StopIteration):
-            device = next(self._model.parameters()).device
-            if (key := (device, *arithmetic(device))) not in self._prepared:
+        device = next(self._model.parameters()).device
+        with torch.no_grad():
+            try:
+                key: Any = device, conditions.arithmetic(device)
+            except NotCovered as reason:
+                key = device, str(reason)
+            if device.type != "cuda" or key in self._prepared:
+                return
+            self._prepared.add(key)
+            with self._omissions.gathered():
+                for name, why in self._unfused.items():
+                    self._omissions.note(part_of(name), why)
                 for replacement in self._replacements:
-                    with contextlib.suppress(NotCovered):
-                        replacement.verdict(replacement.kind())
-                self._prepared.add(key)
+                    replacement.look()
+                for replacement in self._replacements:
+                    replacement.prepare()
 
     def stats(self) -> list[LayoutStats]:
         """`kept` for each module that ran fused, and `declined` for all that was left out."""
         found = [each for replacement in self._replacements for each in _stats(replacement)]
-        if reason := _levels_changed():
-            found.append(LayoutStats(_LEVELS, state=State.DECLINED, reason=reason))
+        unfused = self._unfused if self._prepared else {}
+        found += (_declined(name, reason) for name, reason in unfused.items())
+        if reason := self._omissions.reasons.get(Part.ALIGNMENT):
+            found.append(_declined("the recipe's AlignCategories", reason))
         return found
 
     def clear(self) -> None:
         for replacement in self._replacements:
             replacement.clear()
 
+    def set_alignment(self, fused: bool) -> None:
+        self._aligns = fused
+
     def remove(self) -> None:
-        for each in sdm.networks(self._model).values():
-            unfuse(each)
+        stand_in.remove_from(self._model)
         if vars(self._model).get("default_recipe") == self._default_recipe:
             del self._model.default_recipe
-        with contextlib.suppress(*sdm.MISFITS):  # As if it has not been fitted.
-            _swap_levels(sdm.execution_in(sdm.fitted_state(self._model)).recipe, fused=False)
+        with contextlib.suppress(Misfit):  # A fit that cannot be read was not changed either.
+            if (recipe := sdm.fitted_recipe(self._model)) is not None:
+                _swap_alignment(recipe, fused=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_prepared": set()}
 
+    def _replace_modules(self) -> None:
+        networks, recognisers = sdm.networks(self._model), _Recognisers()
+        methods: dict[type, str] = {}
+        for name, module, kind in _candidates(networks):
+            try:
+                kind.read(module)
+                if type(module) not in methods:
+                    probe = network.bare_copy(module, stand_in.StandIn)
+                    methods[type(module)] = network.chunk_method(probe, kind.call)
+                method = methods[type(module)]
+                if method in vars(module):
+                    raise NotCovered(f"its {method} is patched")
+            except NotCovered as reason:
+                self._unfused[name] = str(reason)
+                continue
+            replacement = kind(name, module, method, self._omissions, recognisers)
+            vars(module)[method] = replacement
+            self._replacements.append(replacement)
+        for task, each in networks.items():
+            for what, (is_one, _) in _KINDS.items():
+                if not any(map(is_one, each.modules())):
+                    self._unfused[task] = f"it has no {what} that a kernel covers"
+
     def _default_recipe(self) -> Any:
         recipe = sdm.own_method(self._model, "default_recipe")()
-        if not _levels_changed():
-            _swap_levels(recipe, fused=True)
+        if self._aligns and next(self._model.parameters()).is_cuda:
+            try:
+                sdm_recipe.require_known_alignment(Part.ALIGNMENT)
+                _swap_alignment(recipe, fused=True)
+            except Misfit as misfit:
+                self._omissions.note(misfit.part, str(misfit))
         return recipe
 
 
-def unfuse(root: Module) -> None:
-    for module in root.modules():
-        for name in [name for name, x in vars(module).items() if isinstance(x, Replacement)]:
-            del vars(module)[name]
+def _candidates(networks: dict[str, Module]) -> Iterator[tuple[str, Module, type[Replacement]]]:
+    for task, each in networks.items():
+        for name, module in each.named_modules(prefix=task):
+            yield from ((name, module, kind) for is_one, kind in _KINDS.values() if is_one(module))
 
 
-def _levels_changed() -> str | None:
-    try:
-        sources.check(sources.LEVELS)
-    except NotCovered as reason:
-        return str(reason)
-    return None
+def _swap_alignment(recipe: Any, fused: bool) -> None:
+    sdm_recipe.require_known_alignment(Part.ALIGNMENT)
+    from harness.acceleration.upstream import (
+        alignment,
+    )  # Only now is its base class known to exist.
+
+    alignment.swap(recipe, fused)
 
 
-def _swap_levels(recipe: Any, fused: bool) -> None:
-    from harness.acceleration.fusion import levels  # Late, since it subclasses a private class.
-
-    levels.swap(recipe, fused)
+def _declined(name: str, reason: str, calls: int = 0) -> LayoutStats:
+    return LayoutStats(name, state=State.DECLINED, reason=reason, calls=calls)
 
 
 def _stats(replacement: Replacement) -> Iterator[LayoutStats]:
     name = replacement.name
-    reasons = {why: calls for (idle, why), calls in replacement.passed.items() if not idle}
-    try:
-        replacement.kind()
-    except Changed as reason:
-        reasons.setdefault(str(reason), 0)
-    except NotCovered:
-        pass
-    if next(replacement.module.parameters()).is_cuda:
-        reasons |= {why: calls for (idle, why), calls in replacement.passed.items() if idle}
     if replacement.fused:
         yield LayoutStats(name, state=State.KEPT, reason="fused", calls=replacement.fused)
     for kernel, why in replacement.left_out.items():
-        yield LayoutStats(name, state=State.DECLINED, reason=f"the {kernel} are left out: {why}")
-    for why, calls in reasons.items():
-        yield LayoutStats(name, state=State.DECLINED, reason=why, calls=calls)
+        yield _declined(name, f"the {kernel} are left out: {why}")
+    for why, calls in replacement.passed.items():
+        yield _declined(name, why, calls)

@@ -3,8 +3,8 @@
 Eager's order of summation is Triton's and cuBLAS's choice, which a card or a release may change.
 """
 
-import copy
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +18,7 @@ from harness.acceleration.fusion.stages import STAGES, Stages, has_product_kerne
 from harness.acceleration.kernels import products
 from harness.acceleration.kernels.activations import activations, every_half
 from harness.acceleration.kernels.rows import Rows
-from harness.acceleration.upstream.network import BlockKind
+from harness.acceleration.upstream import network
 
 # Another order of summation changes one value in some 30,000 in fp16, and in 200,000 in bf16.
 _VALUES = 2**22
@@ -34,23 +34,26 @@ class Verdict:
     """By kernel, why the stage runs with cuBLAS's products in its place."""
 
 
-def of_block(block: Any, kind: BlockKind, device: torch.device, half: torch.dtype) -> Verdict:
-    probe, verdict = with_wide_weights(block), Verdict()
+def of_block(probe: Any, device: torch.device, half: torch.dtype) -> Verdict:
+    """`probe` is a copy of the block, whose weights this overwrites."""
+    probe, verdict = with_wide_weights(probe), Verdict()
+    own = network.block_of(probe)
+    kind = own.kind
     many, few = _VALUES // (_LENGTH * kind.channels), products.MIN_ROWS // _LENGTH
 
     def flaw(stage: str, fused: frozenset[str], examples: int, dtype: torch.dtype) -> str | None:
         x = noise((_LENGTH, examples, kind.channels), device).to(dtype).transpose(0, 1)
-        return _flaw(functools.partial(both_ways, Stages(probe, kind, half, fused), stage, x))
+        return _flaw(functools.partial(both_ways, probe, Stages(own, half, fused), stage, x))
 
     for stage in STAGES:
         for dtype in (half, torch.float32):
             if found := flaw(stage, frozenset(), many, dtype):
                 return Verdict(f"the kernels for its {_words(stage)} {found}")
     wrong = _activation_flaw(device, half)
-    if kind.scaling == "gated" and wrong.get("tanh"):
+    if kind.gate_hidden and wrong.get("tanh"):
         return Verdict(f"the kernels for its gate {wrong['tanh']}")
     for stage in STAGES if has_product_kernels(kind, device) else ():
-        has_gelu = stage == "finish" or (stage == "queries" and kind.scaling == "gated")
+        has_gelu = stage == "finish" or (stage == "queries" and kind.gate_hidden > 0)
         flaws = (flaw(stage, frozenset(STAGES), examples, half) for examples in (many, few))
         if said := (has_gelu and wrong.get("GELU")) or next(filter(None, flaws), None):
             verdict.left_out[f"fused products of the {_words(stage)}"] = f"they {said}"
@@ -59,20 +62,20 @@ def of_block(block: Any, kind: BlockKind, device: torch.device, half: torch.dtyp
     return verdict
 
 
-def of_cells(embedding: Any, device: torch.device, half: torch.dtype) -> Verdict:
-    probe = with_wide_weights(embedding)
+def of_cells(probe: Any, method: str, device: torch.device, half: torch.dtype) -> Verdict:
+    probe = with_wide_weights(probe)
     for tables in (1, 3):  # torch writes one table's product in place.
         x = 30 * noise((tables, 257, 11), device) ** 3
-        if found := _flaw(functools.partial(cells_both_ways, probe, x)):
+        if found := _flaw(functools.partial(cells_both_ways, probe, method, x)):
             return Verdict(f"its kernels {found}")
     return Verdict()
 
 
 def both_ways(
-    stages: Stages, stage: str, x: Tensor, keys: int = 77
+    block: Any, stages: Stages, stage: str, x: Tensor, keys: int = 77
 ) -> Iterator[tuple[Tensor, ...]]:
     """Pairs of a fused result and the model's own."""
-    block, attention, rows = stages.block, stages.block.attn, Rows.of(x)
+    attention, rows = block.attn, Rows.of(x)
     assert rows is not None
 
     def heads(norm: Any, outputs: slice) -> Tensor:
@@ -82,8 +85,8 @@ def both_ways(
 
     if stage == "queries":
         own = attention.query_transform(heads(block.query_norm, slice(attention.q_dim)))
-        if (scaling := attention.sdpa.query_scaling) is not None:
-            own = scaling(own, key_len=keys)
+        if attention.query_scaling is not None:
+            own = attention.query_scaling(own, key_len=keys)
         yield stages.queries(rows, keys), own
     elif stage == "keys_and_values":
         key, value = heads(block.key_value_norm, slice(attention.q_dim, None)).chunk(2, -2)
@@ -97,32 +100,35 @@ def both_ways(
         yield x, own
 
 
-def cells_both_ways(embedding: Any, x: Tensor) -> Iterator[tuple[Tensor, ...]]:
+def cells_both_ways(embedding: Any, method: str, x: Tensor) -> Iterator[tuple[Tensor, ...]]:
     x = x.masked_fill(x.flip(-2) > 3, torch.nan)
     is_categorical = (torch.arange(x.size(-1), device=x.device) % 3 == 0).expand(*x.shape[:-2], -1)
     half = torch.get_autocast_dtype("cuda")
     found = x.new_zeros(2, *x.shape[:-1], x.size(-1) + 4, embedding.channels, dtype=half)
     options = {"categorical_mask": is_categorical, "train_size": x.size(-2)}
     embedding(x, out=found[0, ..., 4:, :], **options)
-    embedding._forward = lambda *args, **kwargs: cells.plan(embedding, *args, **kwargs)()
+    signature = inspect.signature(getattr(embedding, method))
+
+    def fused(*args: Any, **kwargs: Any) -> Tensor:
+        return cells.plan(network.cells_of(embedding), signature.bind(*args, **kwargs).arguments)()
+
+    setattr(embedding, method, fused)
     try:
         embedding(x, out=found[1, ..., 4:, :], **options)
     finally:
-        del embedding._forward
+        delattr(embedding, method)
     yield found[1], found[0]
 
 
-def with_wide_weights(module: Any, gain: float = 2.0) -> Any:
-    """An unfused copy whose activations spread as a trained model's do, whatever the weights."""
-    bare = copy.copy(module)
-    vars(bare).update(_forward_hooks={}, _forward_pre_hooks={})
-    for name in ("forward", "_forward"):
-        vars(bare).pop(name, None)
-    probe = copy.deepcopy(bare).float()
-    for number, (name, weight) in enumerate(probe.named_parameters()):
-        if not name.endswith("inv_freq"):
-            scale = gain / weight.size(-1) ** 0.5 if weight.dim() > 1 else 1.0
-            weight.copy_(scale * noise(weight.shape, weight.device, number + 1))
+def with_wide_weights(probe: Any, gain: float = 2.0) -> Any:
+    """Makes its activations spread as a trained model's do, whatever its weights were."""
+    with torch.inference_mode(False):
+        probe.float()
+    with torch.inference_mode():
+        for number, (name, weight) in enumerate(probe.named_parameters()):
+            if not name.endswith("inv_freq"):
+                scale = gain / weight.size(-1) ** 0.5 if weight.dim() > 1 else 1.0
+                weight.copy_(scale * noise(weight.shape, weight.device, number + 1))
     return probe
 
 

@@ -1,196 +1,258 @@
-"""Stands in for one method of one module, and leaves to it each call that no kernel covers."""
+"""Runs one module's work on fused kernels, and leaves to the module each call that they lack."""
 
-import importlib.util
-import itertools
-import operator
+import functools
+import inspect
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
+from torch import Tensor
 from torch.nn import Module
-from torch.nn.modules import module as modules
 
-from graphcache import unwatched
-from harness.acceleration.upstream import network, sources
-from harness.acceleration.upstream.sources import Changed, Empty, NotCovered
+from graphcache.runtime.weights import Weights
+from harness.acceleration.fusion import conditions
+from harness.acceleration.fusion.conditions import Idle
+from harness.acceleration.fusion.stand_in import StandIn
+from harness.acceleration.omissions import NotCovered, Omissions
+from harness.acceleration.upstream import network
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # These need Triton, so they are imported when a call can use them.
     from harness.acceleration.fusion.check import Verdict
+    from harness.acceleration.fusion.recognition import Recogniser
 
-HAS_TRITON = importlib.util.find_spec("triton") is not None
 _verdicts: dict[Hashable, "Verdict"] = {}
 """Of this process, by the module's kind, the device and the arithmetic."""
+_MODULE_TABLES = vars(Module()).keys() - {"training"}
 
 
-class Idle(NotCovered):
-    """Nothing would be fused in this call, whatever the module."""
+class Replacement(StandIn):
+    read: ClassVar[Callable[[Module], Any]]
+    """Gives the module's weights and its `kind`."""
+    call: ClassVar[Callable[[Module], None]]
 
-
-def arithmetic(device: torch.device) -> tuple[Any, ...]:
-    """The half-precision type first, then the settings by which cuBLAS chooses its kernels."""
-    if device.type != "cuda":
-        raise Idle("it runs on a CPU")
-    half = torch.get_autocast_dtype("cuda")
-    if not torch.is_autocast_enabled("cuda") or half.itemsize != 2:
-        raise Idle("it runs in fp32, or without autocast")
-    if not HAS_TRITON:
-        raise Idle("Triton is not installed")
-    return (
-        half,
-        torch._C._get_cublas_allow_fp16_accumulation(),
-        torch._C._get_cublas_allow_fp16_reduced_precision_reduction(),
-        torch._C._get_cublas_allow_bf16_reduced_precision_reduction(),
-        torch._C._get_blas_preferred_backend(),
-    )
-
-
-@unwatched
-class Replacement:
-    is_fused = True
-    method: ClassVar[str]
-    replaces: ClassVar[sources.Replaced]
-
-    def __init__(self, name: str, module: Module) -> None:
-        self.name, self.module = name, module
+    def __init__(
+        self,
+        name: str,
+        module: Module,
+        method: str,
+        omissions: Omissions,
+        recognisers: dict[Hashable, "Recogniser"],
+    ) -> None:
+        """Modules that are alike share a recogniser."""
+        super().__init__(name, module, method)
+        self._omissions, self._recognisers = omissions, recognisers
+        self._state: Weights | None = None
         self.clear()
-        self._forget()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling():
             try:
                 work = self._plan_call(args, kwargs)
-            except Empty:
+            except Idle:
                 pass
             except NotCovered as reason:
-                self.passed[type(reason) is Idle, str(reason)] += 1
+                self.passed[str(reason)] += 1
+                self._note(str(reason))
             else:
                 self.fused += 1
-                with torch.cuda.device(self._weight.device):
+                with torch.cuda.device(self._device):
                     return work()
-        return getattr(type(self.module), self.method)(self.module, *args, **kwargs)
+        return self.own(*args, **kwargs)
 
     def clear(self) -> None:
         self.fused = 0
-        self.passed: Counter[tuple[bool, str]] = Counter()
-        """The other calls, by whether they were idle, and why."""
+        self.passed: Counter[str] = Counter()
+        """The other calls, by reason."""
         self.left_out: dict[str, str] = {}
+        """The kernels that the check refused, where others serve in their place."""
 
-    def kind(self) -> Any:
-        """Raises `NotCovered`. The module is looked at anew only if something in it has changed."""
-        now = self._contents()
-        if len(now) != len(self._seen) or not all(map(operator.is_, now, self._seen)):
-            self._watch()
-        if isinstance(self._kind, NotCovered):
-            raise type(self._kind)(*self._kind.args)
-        return self._kind
+    def look(self) -> None:
+        """Reads the module anew if anything in it has changed."""
+        if self._state is not None and not self._state.refresh():
+            return
+        self._device = next(self.module.parameters()).device
+        self._state = Weights([self.module], self.module, self._device.type)
+        self._likeness = _likeness(self.module)
+        self._recognisers.pop(self._likeness, None)  # Its class may be what has changed.
+        self._recogniser: Recogniser | None = None
+        parameters = [
+            *inspect.signature(getattr(type(self.module), self.method)).parameters.values()
+        ]
+        self._names = [each.name for each in parameters[1:]]
+        try:
+            self._require_own_layers(self._state)
+            self._weights = type(self).read(self.module)
+        except NotCovered as reason:
+            self._weights = reason.with_traceback(None)
 
-    def verdict(self, kind: Any) -> "Verdict":
-        device = self._weight.device
-        key = kind, device, *arithmetic(device)
+    def prepare(self) -> None:
+        """Compiles and checks the kernels, if the module computes what they do."""
+        try:
+            self._verdict({}, is_sample=True)
+        except Idle:
+            pass
+        except NotCovered as reason:
+            self._note(str(reason))
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = {name: vars(self)[name] for name in ("name", "module", "method", "_omissions")}
+        return kept | {"_recognisers": self._recognisers}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _state=None)
+        self.clear()
+
+    def _plan_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any]:
+        first = args[0] if args else next(iter(kwargs.values()), None)
+        if isinstance(first, Tensor) and not first.numel():
+            raise Idle
+        self.look()
+        arguments = dict(zip(self._names, args, strict=False), **kwargs)
+        verdict = self._verdict(arguments)
+        return self._plan(verdict, arguments)
+
+    def _verdict(self, arguments: dict[str, Any], is_sample: bool = False) -> "Verdict":
+        arithmetic = conditions.arithmetic(self._device)
+        conditions.require_no_observer()
+        self._require_no_hooks()
+        if isinstance(self._weights, NotCovered):
+            raise NotCovered(*self._weights.args)
+        if is_sample:
+            arguments = self._sample(arithmetic[0])
+        if any(isinstance(x, Tensor) and x.device != self._device for x in arguments.values()):
+            raise NotCovered("its inputs are on another device than its weights")
+        if self._recogniser is None:
+            if self._likeness not in self._recognisers:
+                self._recognisers[self._likeness] = self._new_recogniser()
+            self._recogniser = self._recognisers[self._likeness]
+        self._result_types = self._recogniser.require(arguments, arithmetic)
+        key = self._weights.kind, self._device, arithmetic
         if key not in _verdicts:
-            with torch.cuda.device(device):
+            with torch.cuda.device(self._device):
                 if torch.cuda.is_current_stream_capturing():
                     raise NotCovered("its kernels cannot be checked inside a capture")
                 with torch.inference_mode():
-                    _verdicts[key] = self._check(kind, device, torch.get_autocast_dtype("cuda"))
-        return _verdicts[key]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"name": self.name, "module": self.module}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.clear()
-        self._forget()
-
-    def _plan_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any]:
-        if torch.is_grad_enabled():
-            raise Idle("gradients are enabled")
-        arithmetic(next(self.module.parameters()).device)
-        if modules._global_forward_hooks or modules._global_forward_pre_hooks:
-            raise Changed("a global forward hook is registered")
-        if torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
-            raise Changed("it runs under a tracer or a dispatch mode")
-        verdict = self.verdict(kind := self.kind())
+                    _verdicts[key] = self._check(arithmetic[0])
+        verdict = _verdicts[key]
         if verdict.refusal:
             raise NotCovered(verdict.refusal)
-        self.left_out = verdict.left_out
-        given = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
-        if any(each.device != self._weight.device for each in given):
-            raise NotCovered("its inputs are on another device than its weights")
-        return self._plan(kind, verdict, args, kwargs)
+        if self.left_out is not verdict.left_out:
+            self.left_out = verdict.left_out
+            for kernel, reason in verdict.left_out.items():
+                self._omissions.note(f"the {kernel} of {self.name}", reason)
+        return verdict
 
-    def _forget(self) -> None:
-        self._tables: list[Any] = []
-        self._seen: list[Any] = []
+    def _note(self, reason: str) -> None:
+        self._omissions.note(part_of(self.name), reason)
 
-    def _contents(self) -> list[Any]:
-        return [*itertools.chain.from_iterable(self._tables), *sources.bound(self.replaces)]
+    def _require_no_hooks(self) -> None:
+        """The module's own hooks run around its `forward`, and so around the kernels too."""
+        if self._state is not None and self._state.has_hooks():
+            for path, part in self.module.named_modules():
+                if path and (part._forward_hooks or part._forward_pre_hooks):
+                    raise NotCovered(f"its {path} has a forward hook")
 
-    def _watch(self) -> None:
-        parts = list(self.module.modules())
-        names = "_modules", "_parameters", "_forward_hooks", "_forward_pre_hooks"
-        tables = [*map(vars, parts), *(vars(part)[name] for part in parts for name in names)]
-        self._tables = [*(table.values() for table in tables), _Classes(parts)]
-        self._seen, self._weight = self._contents(), next(self.module.parameters())
-        try:
-            self._kind = self._describe()
-        except NotCovered as reason:
-            self._kind = reason.with_traceback(None)
+    def _require_own_layers(self, state: Weights) -> None:
+        if state.unwatchable:
+            raise NotCovered(state.unwatchable)
+        for path, part in self.module.named_modules():
+            if path and part._compiled_call_impl is not None:
+                raise NotCovered(f"its {path} is compiled")
 
-    def _describe(self) -> Any:
+    def _probe(self) -> Any:
+        return network.bare_copy(self.module, StandIn)
+
+    def _sample(self, half: torch.dtype) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _check(self, kind: Any, device: torch.device, half: torch.dtype) -> "Verdict":
+    def _new_recogniser(self) -> "Recogniser":
+        from harness.acceleration.fusion.recognition import Recogniser
+
+        probe, work = self._probe(), self._work()
+        formula = functools.partial(work.formula, type(self).read(probe))
+        return Recogniser(probe, self.method, formula, work.FIXED_DIMS)
+
+    def _work(self) -> Any:
+        """The module that has its `formula` and its `FIXED_DIMS`."""
         raise NotImplementedError
 
-    def _plan(self, kind: Any, verdict: "Verdict", args: Any, kwargs: Any) -> Callable[[], Any]:
+    def _check(self, half: torch.dtype) -> "Verdict":
+        raise NotImplementedError
+
+    def _plan(self, verdict: "Verdict", arguments: Mapping[str, Any]) -> Callable[[], Any]:
         raise NotImplementedError
 
 
-class _Classes:
-    """A parametrization changes a module's class."""
-
-    def __init__(self, parts: list[Module]) -> None:
-        self._parts = parts
-
-    def __iter__(self) -> Any:
-        return map(type, self._parts)
-
-
-# These import late, since the kernels need Triton.
 class FusedBlock(Replacement):
-    method, replaces = "forward", sources.BLOCK
+    read, call = network.block_of, network.call_block
 
-    def _describe(self) -> Any:
-        return network.block_kind(self.module)
+    def _sample(self, half: torch.dtype) -> dict[str, Any]:
+        tokens = torch.empty(2, 2, self._weights.kind.channels, dtype=half, device=self._device)
+        return {"query": tokens, "key_value": tokens.clone()}
 
-    def _check(self, kind: Any, device: torch.device, half: torch.dtype) -> "Verdict":
+    def _work(self) -> Any:
+        from harness.acceleration.fusion import block
+
+        return block
+
+    def _check(self, half: torch.dtype) -> "Verdict":
         from harness.acceleration.fusion import check
 
-        return check.of_block(self.module, kind, device, half)
+        return check.of_block(self._probe(), self._device, half)
 
-    def _plan(self, kind: Any, verdict: "Verdict", args: Any, kwargs: Any) -> Callable[[], Any]:
+    def _plan(self, verdict: "Verdict", arguments: Mapping[str, Any]) -> Callable[[], Any]:
         from harness.acceleration.fusion import block, stages
 
         half = torch.get_autocast_dtype("cuda")
-        fused = stages.Stages(self.module, kind, half, verdict.with_products)
-        return block.plan(fused, *args, **kwargs)
+        fused = stages.Stages(self._weights, half, verdict.with_products)
+        return block.plan(fused, arguments, self._result_types)
 
 
 class FusedCells(Replacement):
-    method, replaces = "_forward", sources.CELLS
+    read, call = network.cells_of, network.call_cells
 
-    def _describe(self) -> Any:
-        return network.cells_kind(self.module)
-
-    def _check(self, kind: Any, device: torch.device, half: torch.dtype) -> "Verdict":
-        from harness.acceleration.fusion import check
-
-        return check.of_cells(self.module, device, half)
-
-    def _plan(self, kind: Any, verdict: "Verdict", args: Any, kwargs: Any) -> Callable[[], Any]:
+    def _sample(self, half: torch.dtype) -> dict[str, Any]:
         from harness.acceleration.fusion import cells
 
-        return cells.plan(self.module, *args, **kwargs)
+        return cells.sample(self._weights.kind, self._device, half)
+
+    def _work(self) -> Any:
+        from harness.acceleration.fusion import cells
+
+        return cells
+
+    def _check(self, half: torch.dtype) -> "Verdict":
+        from harness.acceleration.fusion import check
+
+        return check.of_cells(self._probe(), self.method, self._device, half)
+
+    def _plan(self, verdict: "Verdict", arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        from harness.acceleration.fusion import cells
+
+        return cells.plan(self._weights, arguments)
+
+
+def part_of(module_name: str) -> str:
+    return f"the fused kernels of {module_name}"
+
+
+def _likeness(module: Module) -> Hashable:
+    """Equal for modules that differ in nothing but the values of their weights."""
+
+    def plain(value: Any) -> Any:
+        if value is None or isinstance(value, int | float | str | tuple):
+            return repr(value)
+        is_stateless = getattr(value, "__dict__", None) == {} and not callable(value)
+        return type(value) if is_stateless and not isinstance(value, Tensor) else id(value)
+
+    found: list[Any] = []
+    for path, part in module.named_modules(remove_duplicate=False):
+        found += path, type(part), *map(id, part.buffers(recurse=False))
+        for name, value in vars(part).items():
+            if name not in _MODULE_TABLES and not isinstance(value, StandIn):
+                found += name, plain(value)
+    found += (
+        (n, x.shape, x.dtype, x.device, x.requires_grad) for n, x in module.named_parameters()
+    )
+    return tuple(found)

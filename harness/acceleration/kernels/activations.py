@@ -7,10 +7,12 @@ from torch import Tensor
 
 from harness.acceleration.kernels import arithmetic as steps
 from harness.acceleration.kernels.arithmetic import Pointer
+from harness.acceleration.kernels.launch import launch
 
 _BLOCK = 1024
 
 
+# gelu = GELU(x);  gate = 1 + tanh(x).  All are flat.
 @triton.jit
 def fused_activations(
     x_ptr: Pointer, gelu_ptr: Pointer, gate_ptr: Pointer, BLOCK: tl.constexpr,
@@ -28,5 +30,7 @@ def every_half(half: torch.dtype, device: torch.device) -> Tensor:
 def activations(x: Tensor) -> tuple[Tensor, Tensor]:
     """GELU, and one plus tanh."""
     gelu, gate = torch.empty_like(x), torch.empty_like(x)
-    fused_activations[(x.numel() // _BLOCK,)](x, gelu, gate, _BLOCK, **steps.EXACT)
+    launch(
+        fused_activations, x.numel() // _BLOCK, x_ptr=x, gelu_ptr=gelu, gate_ptr=gate, BLOCK=_BLOCK
+    )
     return gelu, gate

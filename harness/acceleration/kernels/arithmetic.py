@@ -9,8 +9,6 @@ from triton.language.extra import libdevice
 Pointer: TypeAlias = tl.tensor
 Number: TypeAlias = tl.tensor
 Tile: TypeAlias = tl.tensor
-EXACT = {"enable_fp_fusion": False}
-"""A launch's options. Eager rounds between a product and a sum."""
 PART = tl.constexpr(64)
 """The model's norm gives a thread every 64th channel, so wider rows are taken in such parts."""
 

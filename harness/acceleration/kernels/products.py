@@ -4,30 +4,23 @@ Tensor cores add a product's terms 16 at a time, first to last, and cuBLAS then 
 do these. With few rows cuBLAS may choose a kernel that splits the sum: see `MIN_ROWS`.
 """
 
-import functools
 from typing import NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from harness.acceleration.kernels import arithmetic as steps
-from harness.acceleration.kernels.arithmetic import EXACT, Number, Pointer, Tile
+from harness.acceleration.kernels.arithmetic import Number, Pointer, Tile
+from harness.acceleration.kernels.launch import launch, multiprocessors
 from harness.acceleration.kernels.pointwise import Heads
 from harness.acceleration.kernels.rows import PLACE, Rows, blocks, locate, quotient
+from harness.acceleration.upstream.network import Linear, Norm
 
 WIDTH, HEAD, HIDDEN, GATE = map(tl.constexpr, (128, 32, 256, 64))
 _HIDDEN_AT_ONCE = tl.constexpr(64)
 MIN_ROWS = 256
 """From here up, tests/harness_tests/test_kernels.py shows that cuBLAS keeps that order."""
-
-
-class Linear(NamedTuple):
-    """In half precision."""
-
-    weight: Tensor
-    bias: Tensor
 
 
 class _Launch(NamedTuple):
@@ -83,13 +76,17 @@ def _normed(x: Tile, weight_ptr: Pointer, eps: Number) -> Tile:
     return (steps.normed(x, WIDTH, eps) * weight[None, :]).to(x.dtype)
 
 
+# n = norm(x);  values = n @ weight[WIDTH:].T + bias[WIDTH:]
+# For each head of n @ weight[:WIDTH].T + bias[:WIDTH]:  h = norm(rotate(head, position))
+# out = h * log(keys) * scale * (1 + tanh(gate_out(gelu(gate_in(h)))))
+# x, out, values: (rows, WIDTH);  gate_in: (GATE, HEAD);  gate_out: (HEAD, GATE)
 @triton.jit(do_not_specialize=["length", *PLACE])
 def fused_projection(
     x_ptr: Pointer, norm_ptr: Pointer, weight_ptr: Pointer, bias_ptr: Pointer, out_ptr: Pointer,
     values_ptr: Pointer, cos_ptr: Pointer, sin_ptr: Pointer, scale_ptr: Pointer,
     gate_in_ptr: Pointer, gate_in_bias_ptr: Pointer, gate_out_ptr: Pointer,
     gate_out_bias_ptr: Pointer, eps: Number, head_eps: Number, keys: Number, length: Number,
-    count: Number, first: Number, per_length: Number, per_inner: Number, step: Number,
+    count: Number, per_length: Number, per_inner: Number, step: Number,
     inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
     channels = tl.arange(0, WIDTH)
@@ -101,7 +98,7 @@ def fused_projection(
         gate_out = _weights(gate_out_ptr, _by_thread(HEAD), tl.arange(0, GATE), GATE)
     for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
         index, channel = tile * ROWS + tl.arange(0, ROWS), channels[None, :]
-        row = locate(first + index, per_length, per_inner, step, inner_jump, outer_jump)
+        row = locate(index, per_length, per_inner, step, inner_jump, outer_jump)
         inside, flat = (index < count)[:, None], index.to(tl.int64)[:, None] * WIDTH + channel
         normed = _normed(tl.load(x_ptr + row[:, None] * WIDTH + channel, inside), norm_ptr, eps)
         if values_ptr is not None:
@@ -123,38 +120,59 @@ def fused_projection(
         tl.store(out_ptr + flat, out, inside)
 
 
-def project(
-    rows: Rows,
-    norm: tuple[Tensor, float],
-    linear: Linear,
-    how: Heads,
-    gate: tuple[Linear, Linear] | None = None,
-) -> list[Tensor]:
-    """The norm, the projection and each head's steps: the queries, or the keys and the values."""
-    shape = *rows.shape[:-1], WIDTH.value // how.channels, how.channels
-    out = [rows.tensor.new_empty(shape) for _ in range(len(linear.bias) // WIDTH.value)]
-    _launch(
-        fused_projection,
-        "keys" if len(out) > 1 else "gated queries" if gate else "queries",
-        rows,
-        norm[0], *linear, *(*out, None)[:2], *how.rotation, how.head_scale,
-        *((*gate[0], *gate[1]) if gate else [None] * 4), norm[1], how.eps, how.keys, rows.shape[-2],
-    )  # fmt: skip
+def queries(
+    rows: Rows, norm: Norm, linear: Linear, how: Heads, gate: tuple[Linear, Linear] | None
+) -> Tensor:
+    out = _new_heads(rows)
+    _project("gated queries" if gate else "queries", rows, norm, linear, how, gate, out, None)
     return out
 
 
+def keys_and_values(rows: Rows, norm: Norm, linear: Linear, how: Heads) -> tuple[Tensor, Tensor]:
+    keys, values = _new_heads(rows), _new_heads(rows)
+    _project("keys", rows, norm, linear, how, None, keys, values)
+    return keys, values
+
+
+def _new_heads(rows: Rows) -> Tensor:
+    return rows.tensor.new_empty((*rows.shape[:-1], WIDTH.value // HEAD.value, HEAD.value))
+
+
+def _project(
+    name: str,
+    rows: Rows,
+    norm: Norm,
+    linear: Linear,
+    how: Heads,
+    gate: tuple[Linear, Linear] | None,
+    out: Tensor,
+    values: Tensor | None,
+) -> None:
+    (gate_in, gate_in_bias), (gate_out, gate_out_bias) = gate or ((None, None), (None, None))
+    _launch(
+        fused_projection, name, rows,
+        norm_ptr=norm.weight, weight_ptr=linear.weight, bias_ptr=linear.bias, out_ptr=out,
+        values_ptr=values, cos_ptr=how.cos, sin_ptr=how.sin, scale_ptr=how.head_scale,
+        gate_in_ptr=gate_in, gate_in_bias_ptr=gate_in_bias,
+        gate_out_ptr=gate_out, gate_out_bias_ptr=gate_out_bias,
+        eps=norm.eps, head_eps=how.eps, keys=how.keys, length=rows.shape[-2],
+    )  # fmt: skip
+
+
+# x += attended @ out.T + out_bias;  x += gelu(norm(x) @ up.T + up_bias) @ down.T + down_bias
+# x, attended: (rows, WIDTH);  out: (WIDTH, WIDTH);  up: (HIDDEN, WIDTH);  down: (WIDTH, HIDDEN)
 @triton.jit(do_not_specialize=PLACE)
 def fused_finish(
     x_ptr: Pointer, attended_ptr: Pointer, out_ptr: Pointer, out_bias_ptr: Pointer,
     norm_ptr: Pointer, up_ptr: Pointer, up_bias_ptr: Pointer, down_ptr: Pointer,
-    down_bias_ptr: Pointer, eps: Number, count: Number, first: Number, per_length: Number,
+    down_bias_ptr: Pointer, eps: Number, count: Number, per_length: Number,
     per_inner: Number, step: Number, inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
     channels = tl.arange(0, WIDTH)
     out = _weights(out_ptr, _by_thread(WIDTH), channels, WIDTH)
     for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
         index, channel = tile * ROWS + tl.arange(0, ROWS), channels[None, :]
-        row = locate(first + index, per_length, per_inner, step, inner_jump, outer_jump)
+        row = locate(index, per_length, per_inner, step, inner_jump, outer_jump)
         inside, place = (index < count)[:, None], x_ptr + row[:, None] * WIDTH + channel
         attended = tl.load(attended_ptr + index.to(tl.int64)[:, None] * WIDTH + channel, inside)
         x = _biased(tl.dot(attended, out), out_bias_ptr) + tl.load(place, inside)
@@ -169,20 +187,20 @@ def fused_finish(
 
 
 def finish_(
-    rows: Rows, attended: Tensor, out: Linear, norm: tuple[Tensor, float], up: Linear, down: Linear
+    rows: Rows, attended: Tensor, out: Linear, norm: Norm, up: Linear, down: Linear
 ) -> None:
     """Adds the attention's projection to the rows, and then their MLP."""
-    _launch(fused_finish, "finish", rows, attended, *out, norm[0], *up, *down, norm[1])
+    _launch(
+        fused_finish, "finish", rows,
+        attended_ptr=attended, out_ptr=out.weight, out_bias_ptr=out.bias, norm_ptr=norm.weight,
+        up_ptr=up.weight, up_bias_ptr=up.bias, down_ptr=down.weight, down_bias_ptr=down.bias,
+        eps=norm.eps,
+    )  # fmt: skip
 
 
-def _launch(kernel: triton.JITFunction, name: str, rows: Rows, *arguments: object) -> None:
+def _launch(kernel: triton.JITFunction, name: str, rows: Rows, **arguments: object) -> None:
     each, warps, stages, programs = _LAUNCHES[name]
-    grid = min(blocks(rows.total, each), programs * _multiprocessors(rows.tensor.device))
-    kernel[(grid,)](
-        rows.tensor, *arguments, *rows.place, each, num_warps=warps, num_stages=stages, **EXACT
-    )
-
-
-@functools.cache
-def _multiprocessors(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).multi_processor_count
+    launch(
+        kernel, min(blocks(rows.total, each), programs * multiprocessors(rows.tensor.device)),
+        x_ptr=rows.tensor, **arguments, **rows.place, ROWS=each, num_warps=warps, num_stages=stages,
+    )  # fmt: skip

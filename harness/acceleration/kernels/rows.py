@@ -1,4 +1,4 @@
-"""A chunk of a strided tensor as a list of rows, which kernels read and write where they lie."""
+"""A strided tensor as a list of rows, which kernels read and write where they lie."""
 
 import math
 from typing import NamedTuple, Self
@@ -9,18 +9,19 @@ from torch import Tensor
 
 from harness.acceleration.kernels.arithmetic import Number, Tile
 
-PLACE = ["count", "first", "per_length", "per_inner", "step", "inner_jump", "outer_jump"]
-"""The kernels' names for `Rows.place`. Triton must not specialise on any of them."""
+PLACE = ["count", "per_length", "per_inner", "step", "inner_jump", "outer_jump"]
+"""The keys of `Rows.place`. Triton must not specialise on any of them."""
 _MAX_ROWS = 2**29
 _ALIGNMENT_BYTES = 16
 
 
 class Rows(NamedTuple):
     tensor: Tensor
-    """(..., length, channels), whole."""
+    """(..., length, channels)"""
     shape: tuple[int, ...]
-    """Of the chunk."""
-    place: tuple[int, ...]
+    total: int
+    place: dict[str, int]
+    """A kernel's arguments for `locate`, and the count of rows."""
 
     @classmethod
     def of(cls, tensor: Tensor) -> Self | None:
@@ -46,19 +47,15 @@ class Rows(NamedTuple):
         ):
             return None
         step, inner_step, outer_step = (each // channels for each in steps)
-        jumps = inner_step - length * step, outer_step - inner * inner_step
-        place = count, 0, reciprocal(length), reciprocal(inner), step, *jumps
-        return cls(tensor, tuple(tensor.shape), place)
-
-    @property
-    def total(self) -> int:
-        return self.place[0]
-
-    def chunk(self, start: int, end: int) -> Self:
-        """These examples of the flattened batch."""
-        length = self.shape[-2]
-        place = (end - start) * length, start * length, *self.place[2:]
-        return type(self)(self.tensor, (end - start, *self.shape[-2:]), place)
+        place = {
+            "count": count,
+            "per_length": reciprocal(length),
+            "per_inner": reciprocal(inner),
+            "step": step,
+            "inner_jump": inner_step - length * step,
+            "outer_jump": outer_step - inner * inner_step,
+        }
+        return cls(tensor, tuple(tensor.shape), count, place)
 
 
 def blocks(count: int, each: int) -> int:

@@ -1,19 +1,24 @@
 """The model's call, `fit` and `predict`, each behind a graph cache."""
 
 import contextlib
+import copy
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, Self
 
 import torch
 
 from graphcache import GraphCache, Payback, ReadOnly
 from graphcache.backends.base import Backend
+from harness.acceleration.omissions import Omissions
+from harness.acceleration.replay import shortcuts
 from harness.acceleration.replay.folds import Folds, Likeness
 from harness.acceleration.replay.key_values import Fill, Fit
 from harness.acceleration.replay.text import Vocabulary
 from harness.acceleration.upstream import model as sdm
 from harness.acceleration.upstream import recipe as sdm_recipe
+from harness.acceleration.upstream import tables
+from harness.acceleration.upstream.misfit import Misfit, Part
 from harness.acceleration.upstream.recipe import Levels, Unpack
 
 CALL, RECIPE_FIT, PREDICT, CACHED_PREDICT = "call", "recipe fit", "predict", "cached predict"
@@ -36,36 +41,43 @@ class Calls:
     def __init__(
         self,
         model: Any,
+        omissions: Omissions,
         *,
         max_memory_share: float = 0.1,
         warn: bool = True,
         backend: Backend | None = None,
         **options: Any,
     ) -> None:
+        self.off: set[Part] = set()
+        """The parts that do not fit the model's code."""
+        self._omissions, self._has_tried_shortcuts = omissions, False
         networks = sdm.networks(model)
         options.setdefault("policy", _POLICY)
         options.update(max_memory_share=max_memory_share, backend=backend)
         self._model, self._memory_share = model, max_memory_share
         self._device_type = backend.device_type if backend else "cuda"
         self._fit: Fit | None = None
+        self._fit_off: set[Part] = set()
         self._folds = Folds()
         self._new_recipe = model.default_recipe
         self._recipe = recipe = model.default_recipe()
-        self._encoder = sdm_recipe.level_encoder(recipe)
+        self._encoder = None
         parts = list(model.children())
         self._whole = {
             name: GraphCache(function, guarded=True, modules=modules, warn=warn, **options)
             for name, function, modules in (
                 (CALL, self._eager_call, parts),
-                (RECIPE_FIT, self._eager_fit_recipe, []),
+                (RECIPE_FIT, self._eager_fit, []),
                 (PREDICT, self._eager_predict_fitted, parts),
                 (CACHED_PREDICT, self._eager_predict_cached, parts),
             )
         }
-        self._searches = [
-            GraphCache(functools.partial(search), warn=False, **options)
-            for search in sdm_recipe.power_searches(recipe)
-        ]
+        try:
+            searches = sdm_recipe.power_searches(recipe)
+        except Misfit as misfit:
+            self._leave_out(misfit)
+            searches = []
+        self._searches = [GraphCache(functools.partial(x), warn=False, **options) for x in searches]
         self.caches = {
             **self._whole,
             **{f"network ({t})": GraphCache(n, warn=False, **options) for t, n in networks.items()},
@@ -90,13 +102,20 @@ class Calls:
             cache.remove()
         self._fit = None
 
+    def note_refusals(self) -> None:
+        if next(self._model.parameters()).device.type != self._device_type:
+            return
+        for part, cache in self.caches.items():
+            for reason in cache.refusals:
+                self._omissions.note(f"the replay of {part}", reason)
+
     def fit_recipe(self, context: Any, target: Any, num_estimators: int, generator: Any) -> Fitted:
         if not self._serves(context):
             return Fitted(self._eager_fit_recipe(None, context, target, num_estimators, generator))
         if levels := self._prepare(RECIPE_FIT, context):
             context = levels.context
         arguments = levels and levels.unpack, context, target, num_estimators, generator
-        state = self._fit_recipe(PREDICT, *arguments)
+        state = self._fit_recipe(PREDICT, False, *arguments)
         if not self._whole[PREDICT].held_bytes:
             state.build()  # Putting a replayed fit together is no work of an eager prediction.
         return Fitted(state, levels)
@@ -113,16 +132,31 @@ class Calls:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_fit": None}
 
+    def _leave_out(self, misfit: Misfit) -> None:
+        self.off.add(misfit.part)
+        self._omissions.note(misfit.part, str(misfit))
+
     def _serves(self, table: Any, callbacks: Any = None) -> bool:
         """In training mode, and for callbacks, the model turns gradients on."""
-        return table.device.type == self._device_type and not (self._model.training or callbacks)
+        device = getattr(table, "device", None)
+        if getattr(device, "type", None) != self._device_type or self._model.training or callbacks:
+            return False
+        if not self._has_tried_shortcuts:
+            self._has_tried_shortcuts = True
+            for misfit in shortcuts.misfits(sdm.own_method(self._model, "default_recipe")):
+                self._leave_out(misfit)
+            if Part.LEVELS not in self.off:
+                self._encoder = sdm_recipe.level_encoder(self._new_recipe())
+        return True
 
     def _prepare(self, part: str, context: Any, may_encode: bool = True) -> Levels | None:
         """Where folds differ in their levels, those are encoded eagerly, ahead of the graph."""
+        if Part.LEVELS in self.off:
+            return None
         likeness = self._folds.see(context)
         if likeness is Likeness.SAME:
             self._whole[part].expect_repeats()
-        differ = may_encode and likeness is Likeness.OTHER_LEVELS and self._encoder is not None
+        differ = may_encode and likeness is Likeness.OTHER_LEVELS
         return Levels(self._encoder, context) if differ and Levels.can_encode(context) else None
 
     def _fit_recipe(self, reader: str, *arguments: Any) -> ReadOnly[Any]:
@@ -135,74 +169,133 @@ class Calls:
 
     def default_recipe(self, unpack: Unpack | None = None) -> Any:
         recipe = self._new_recipe()
-        sdm_recipe.replace_power_searches(recipe, [_Shared(search) for search in self._searches])
+        self._share_searches(recipe.features)
         if unpack is not None:
             unpack.put_into(recipe)
         return recipe
 
-    def forward(
-        self, x_context: Any, y_context: Any, x_query: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        if not self._serves(x_query, kwargs.get("callbacks")):
-            return self._eager_call(None, x_context, y_context, x_query, *args, **kwargs)
+    def _share_searches(self, features: Any) -> None:
+        if Part.SEARCH not in self.off:
+            sdm_recipe.replace_power_searches(features, [*map(_Shared, self._searches)])
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        given, args, kwargs = _leading(("x_context", "y_context", "x_query"), args, kwargs)
+        if (
+            not given
+            or Part.CALL in self.off
+            or not self._serves(given[2], kwargs.get("callbacks"))
+        ):
+            return type(self._model).forward(self._model, *given, *args, **kwargs)
+        x_context, y_context, x_query = given
         with torch.inference_mode():
-            plain = _is_default(args, kwargs) and sdm_recipe.is_plain(x_query)
+            is_default = _is_default(args, kwargs)
+            plain = is_default and Part.LEVELS not in self.off and tables.is_plain(x_query)
             if levels := self._prepare(CALL, x_context, plain):
                 x_context, x_query = levels.context, levels.encode(x_query)
             call = functools.partial(self._whole[CALL], levels and levels.unpack)
-            tables = x_context, y_context, x_query
-            text = sdm.text_categories(x_context), sdm.text_categories(y_context)
-            comparable = text[0].keys() == sdm.text_categories(x_query).keys()
-            if not (any(text) and comparable and kwargs.get("recipe") is None):
-                return call(*tables, *args, **kwargs)
+            given = x_context, y_context, x_query
+            text = [self._text_in(each) for each in given]
+            comparable = text[0].keys() == text[2].keys() and kwargs.get("recipe") is None
+            if not (any(text) and comparable):
+                return call(*given, *args, **kwargs)
             words = Vocabulary([*text[0].values(), *text[1].values()])
-            out = call(*map(words.encode_table, tables), *args, **kwargs)
+            out = call(*map(words.encode_table, given), *args, **kwargs)
             return words.decode_columns(out) if text[1] else out
 
-    def fit(self, x: Any, y: Any, *args: Any, **kwargs: Any) -> None:
-        text = map(sdm.text_categories, (x, y))
-        serves = self._serves(x, kwargs.get("callbacks"))
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        model = self._model
+        given, args, kwargs = _leading(("x", "y"), args, kwargs)
+        serves = bool(given) and self._serves(given[0], kwargs.get("callbacks"))
+        fills = serves and Part.NETWORK_FIT not in self.off
+        replays = serves and kwargs.get("generator") is not None
         with contextlib.ExitStack() as stack:
-            for fill in self._fills.values() if serves else ():
+            for fill in self._fills.values() if fills else ():
                 stack.enter_context(fill.installed())
-            seeded = kwargs.get("generator") is not None
-            if serves and seeded and _is_default(args, kwargs) and not any(text):
-                sdm_recipe.fit_with(self._model, self._fit_for_cache, x, y, *args, **kwargs)
-            else:
-                type(self._model).fit(self._model, x, y, *args, **kwargs)
-        sdm_recipe.restore_power_searches(sdm.execution_in(sdm.fitted_state(self._model)))
+            if _is_default(args, kwargs):
+                stack.enter_context(self._fitting(given[0] if replays else None))
+            fit = sdm.fit if fills else type(model).fit
+            return fit(model, *given, *args, **kwargs)
 
-    def _fit_for_cache(self, context: Any, *arguments: Any) -> Any:
-        self._prepare(RECIPE_FIT, context, may_encode=False)  # The model's `predict` must read it.
-        return self._fit_recipe(CACHED_PREDICT, None, context, *arguments).value
+    @contextlib.contextmanager
+    def _fitting(self, replayed_context: Any) -> Iterator[None]:
+        """Gives the model's `fit` its default recipe, and leaves nothing of ours in that."""
+        context = replayed_context
+        if context is None or Part.RECIPE_FIT in self.off or self._text_in(context):
+            recipe = self.default_recipe()
+        else:
+            self._prepare(RECIPE_FIT, context, may_encode=False)  # `predict` must read the fit.
+            recipe = self._new_recipe()
+            sdm_recipe.divert_fit(recipe, self._fit_features)
+        usual, self._model.default_recipe = self._model.default_recipe, lambda: recipe
+        try:
+            yield
+        finally:
+            self._model.default_recipe = usual
+            sdm_recipe.undivert_fit(recipe.features)
+            sdm_recipe.restore_power_searches(recipe.features)
 
-    def predict(self, x: Any, related_tables: Any = None, **kwargs: Any) -> Any:
-        fitted = sdm.fitted_state(self._model)
-        if fitted is not None and related_tables is None and self._serves(x, any(kwargs.values())):
-            if self._fit is None or self._fit.original() is not fitted:
-                self._fit = Fit(fitted, self._recipe)
-            fit = self._fit
-            if fit.takes(x) and self._has_room(fit.nbytes, x.device):
+    def _fit_features(self, features: Any, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        generator = kwargs.pop("generator", None)
+        state = self._fit_recipe(
+            CACHED_PREDICT, True, ReadOnly((features, args, kwargs)), generator
+        )
+        return state.value
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        given, args, kwargs = _leading(("x",), args, kwargs)
+        is_plain = given and all(each is None for each in (*args, *kwargs.values()))
+        if is_plain and Part.PREDICT not in self.off and self._serves(query := given[0]):
+            fit = self._current_fit()
+            if fit and fit.takes(query) and self._has_room(fit.nbytes, query.device):
                 with torch.inference_mode():
-                    return fit.predict(self._whole[CACHED_PREDICT], x)
-        return type(self._model).predict(self._model, x, related_tables, **kwargs)
+                    return fit.predict(self._whole[CACHED_PREDICT], query)
+        return type(self._model).predict(self._model, *given, *args, **kwargs)
+
+    def _current_fit(self) -> Fit | None:
+        fitted = sdm.fitted_state(self._model)
+        if fitted is None:
+            return None
+        if self._fit is None or self._fit.original() is not fitted or self._fit_off != self.off:
+            self._fit = Fit(fitted, None if Part.TEXT in self.off else self._recipe)
+            self._fit_off = set(self.off)
+        return self._fit
+
+    def _text_in(self, table: Any) -> dict[str, Any]:
+        return {} if Part.TEXT in self.off else tables.text_categories(table)
 
     def _has_room(self, nbytes: int, device: torch.device) -> bool:
         if device.type != "cuda":
             return True
         total = torch.cuda.get_device_properties(device).total_memory
-        return _CACHE_COPIES * nbytes <= self._memory_share * total
+        fits = _CACHE_COPIES * nbytes <= self._memory_share * total
+        if not fits:
+            self._omissions.note(
+                "the replay of this fit", "the key/value cache is too large for max_memory_share"
+            )
+        return fits
 
     def _with_recipe(self, unpack: Unpack | None) -> Any:
         return sdm.twin(self._model, default_recipe=lambda: self.default_recipe(unpack))
 
     def _eager_call(self, unpack: Unpack | None, /, *args: Any, **kwargs: Any) -> Any:
         model = self._model if unpack is None else self._with_recipe(unpack)
-        return type(model).forward(model, *args, **kwargs)
+        return sdm.call(model, *args, **kwargs)
+
+    def _eager_fit(self, features_alone: bool, *args: Any) -> ReadOnly[Any]:
+        return self._eager_fit_features(*args) if features_alone else self._eager_fit_recipe(*args)
+
+    def _eager_fit_features(self, given: ReadOnly[Any], generator: Any) -> ReadOnly[Any]:
+        unfitted, args, kwargs = given.value
+        # A tensor's own deep copy goes past the dispatcher, and so could not be recorded.
+        features = copy.deepcopy(unfitted, {id(each): each.clone() for each in unfitted.buffers()})
+        self._share_searches(features)
+        table = sdm_recipe.fit_features(features, *args, **kwargs, generator=generator)
+        sdm_recipe.restore_power_searches(features)
+        return ReadOnly((features, table))
 
     def _eager_fit_recipe(self, unpack: Unpack | None, *args: Any) -> ReadOnly[Any]:
         fitted = sdm.fit_recipe(self._with_recipe(unpack), *args)
-        sdm_recipe.restore_power_searches(fitted.execution)
+        sdm_recipe.restore_power_searches(fitted.execution.recipe.features)
         return ReadOnly(fitted)
 
     def _eager_predict_fitted(self, fitted: ReadOnly[Any], query: Any, **options: Any) -> Any:
@@ -210,6 +303,18 @@ class Calls:
 
     def _eager_predict_cached(self, state: ReadOnly[Any], query: Any) -> Any:
         return sdm.predict_cached(self._model, state.value, query)
+
+
+def _leading(
+    names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], tuple[Any, ...], dict[str, Any]]:
+    """A call's first arguments, however they were passed, and its others. Or none, and all."""
+    named = names[len(args) :]
+    if not all(name in kwargs for name in named):
+        return (), args, kwargs
+    first = *args[: len(names)], *(kwargs[name] for name in named)
+    others = {name: value for name, value in kwargs.items() if name not in named}
+    return first, args[len(names) :], others
 
 
 def _is_default(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

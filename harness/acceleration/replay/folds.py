@@ -4,7 +4,7 @@ import enum
 from collections.abc import Hashable
 from typing import Any
 
-from harness.acceleration.upstream import recipe as sdm_recipe
+from harness.acceleration.upstream import tables
 
 # A level with no more rows than this is likely to be absent from another fold.
 _RARE_ROWS = 3
@@ -31,12 +31,12 @@ class Folds:
 
     def see(self, context: Any) -> Likeness:
         seen = self._announced
-        if seen is None or not sdm_recipe.is_plain(context):
+        if seen is None or not tables.is_plain(context):
             return Likeness.UNKNOWN
         is_first = not seen
         if len(seen) < 2:
-            seen.add(sdm_recipe.schema(context))
+            seen.add(tables.schema(context))
         if is_first:
-            is_rare = sdm_recipe.rarest_level(context) <= _RARE_ROWS
+            is_rare = tables.rarest_level(context) <= _RARE_ROWS
             return Likeness.OTHER_LEVELS if is_rare else Likeness.SAME
         return Likeness.OTHER_LEVELS if len(seen) > 1 else Likeness.UNKNOWN

@@ -11,6 +11,7 @@ from graphcache import GraphCache, ReadOnly, unwatched
 from harness.acceleration.replay.text import Vocabulary
 from harness.acceleration.upstream import model as sdm
 from harness.acceleration.upstream import recipe as sdm_recipe
+from harness.acceleration.upstream import tables
 
 
 @unwatched
@@ -34,34 +35,36 @@ class Fill:
     def __call__(self, *args: Any, cache: Any = None, **kwargs: Any) -> Any:
         if not sdm.fills(cache):
             return self._forward(*args, cache=cache, **kwargs)
-        out, entries = self.cache(type(cache), dict(cache), args, kwargs)
-        cache.update(entries)
+        out, added = self.cache(dict(cache), args, kwargs)
+        sdm.take_over(cache, added)
         return out
 
-    def _fill(self, kind: type, given: dict[Any, Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        cache = kind(given)
-        out = self._forward.__wrapped__(*args, cache=cache, **kwargs)
-        return out, {key: value for key, value in cache.items() if given.get(key) is not value}
+    def _fill(self, given: dict[Any, Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        return sdm.fill_apart(self._forward.__wrapped__, given, *args, **kwargs)
 
 
 class Fit:
     """The model's fitted state as a graph's input: on the device, and with numbers for text."""
 
     def __init__(self, fitted: Any, default_recipe: Any) -> None:
-        """It reads all from the state, which may be of a fit before `accelerate`, or unpickled."""
+        """It reads all from the state, which may be of a fit before `accelerate`, or unpickled.
+
+        With no `default_recipe` to compare the fit's with, text stays text.
+        """
         self._states: dict[torch.device, tuple[ReadOnly[Any], Vocabulary]] = {}
         # The copies go when the model is cleared or fitted again.
         self.original = weakref.ref(fitted, lambda _, states=self._states: states.clear())  # type: ignore[misc]
-        self.nbytes = fitted.size()
-        levels = sdm_recipe.fitted_levels(sdm.execution_in(fitted).recipe, default_recipe)
-        self._text_columns = [*map(sdm.is_text, levels or ())]
-        self._text_classes = levels is not None and sdm.has_text_classes(fitted)
+        self.nbytes = sdm.size_of(fitted)
+        columns = None
+        if default_recipe is not None:
+            columns = sdm_recipe.fitted_text_columns(sdm.recipe_in(fitted), default_recipe)
+        self._text_columns = columns or []
+        self._text_classes = columns is not None and tables.has_text_classes(fitted)
         self._has_text = any(self._text_columns) or self._text_classes
 
     def takes(self, query: Any) -> bool:
         """Numbers in place of text would hide the model's error at a column of the other kind."""
-        found = sdm.text_columns(query)
-        return not self._has_text or found == self._text_columns
+        return not self._has_text or tables.text_columns(query) == self._text_columns
 
     def predict(self, cache: GraphCache, query: Any) -> Any:
         device = query.device
@@ -76,6 +79,8 @@ class Fit:
 
     def _start_copy(self, device: torch.device) -> tuple[ReadOnly[Any], Vocabulary]:
         """It overlaps the host's work, as the model's own copy does."""
-        fitted = self.original().to(device, non_blocking=device.type == "cuda")  # type: ignore[union-attr]
-        words = Vocabulary(sdm.text_in_state(fitted) if self._has_text else [])
-        return ReadOnly(sdm.recode_state(fitted, words.encode) if self._has_text else fitted), words
+        fitted = sdm.moved(self.original(), device)
+        if not self._has_text:
+            return ReadOnly(fitted), Vocabulary([])
+        words = Vocabulary(tables.text_in_state(fitted))
+        return ReadOnly(tables.recode_state(fitted, words.encode)), words

@@ -1,24 +1,20 @@
 """The calls of structured-data-models' tabular models, in the halves that replay apart.
 
-Private names, which `check_names` looks for:
-- `sdm.processing.execution.RecipeExecution` and `model._forward_members`, with which NVIDIA's
-  benchmark adapter splits the model's call into a fit and a prediction.
-- `model._cache` and its `_tensors`, the state that `fit` leaves for `predict`.
+Private names:
+- `model._forward_members`, with which NVIDIA's benchmark adapter splits the model's call into a
+  fit and a prediction.
+- `model._cache`, the state that `fit` leaves for `predict`.
 """
 
-import copy
-import functools
-import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sdm
 import torch
-from torch import Tensor
+from torch.nn import Module
 
-MISFITS = (TypeError, AttributeError, LookupError, ImportError, NameError, NotImplementedError)
-"""What code raises that meets another API than it was written for."""
+from harness.acceleration.upstream.misfit import Misfit, Part, serves
 
 
 class FittedRecipe(NamedTuple):
@@ -27,18 +23,28 @@ class FittedRecipe(NamedTuple):
     """Each estimator's transformed training rows."""
 
 
-def networks(model: Any) -> dict[str, torch.nn.Module]:
-    if not all(hasattr(model, name) for name in ("models", "default_recipe", "fit", "predict")):
-        raise TypeError(f"{type(model).__name__} is no tabular model of structured-data-models")
-    return {str(task): each for task, each in model.models.items()}
+def is_model(model: Any) -> bool:
+    """Of the package or built on it, whatever has changed in there, or shaped as its models are."""
+    homes = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    is_shaped = all(hasattr(model, name) for name in ("models", "default_recipe"))
+    predicts = all(hasattr(model, name) for name in ("fit", "predict"))
+    return isinstance(model, Module) and predicts and ("sdm" in homes or is_shaped)
 
 
-def check_names(model: Any) -> None:
-    """Raises one of `MISFITS` if a private name is gone."""
-    execution = importlib.import_module("sdm.processing.execution")
-    wanted = {model: "_cache", type(model): "_forward_members", execution: "RecipeExecution"}
-    for owner, name in {**wanted, importlib.import_module("sdm.cache"): "Cache._tensors"}.items():
-        functools.reduce(getattr, name.split("."), owner)
+@serves(Part.EVERYTHING)
+def require_usual_parts(model: Any) -> None:
+    """Those on which every part of `accelerate` rests."""
+    networks(model)
+    if not isinstance(model.default_recipe().features, Module):
+        raise Misfit(Part.EVERYTHING, "its default recipe's features are no module")
+
+
+def networks(model: Any) -> dict[str, Module]:
+    """By task."""
+    holders = [each for each in model.children() if isinstance(each, torch.nn.ModuleDict)]
+    if len(holders) != 1:
+        raise Misfit(Part.EVERYTHING, "the model has no one dictionary of networks")
+    return {str(task): each for task, each in holders[0].items()}
 
 
 def own_method(model: Any, name: str) -> Callable[..., Any]:
@@ -51,6 +57,16 @@ def twin(model: Any, **attributes: Any) -> Any:
     other: Any = object.__new__(type(model))
     vars(other).update(vars(model), **attributes)
     return other
+
+
+@serves(Part.CALL)
+def call(model: Any, *args: Any, **kwargs: Any) -> Any:
+    return type(model).forward(model, *args, **kwargs)
+
+
+@serves(Part.NETWORK_FIT)
+def fit(model: Any, *args: Any, **kwargs: Any) -> Any:
+    return type(model).fit(model, *args, **kwargs)
 
 
 def fit_recipe(
@@ -83,69 +99,57 @@ def predict_fitted(model: Any, fitted: FittedRecipe, query: Any, **options: Any)
         return execution.transform_output(outputs)
 
 
+@serves(Part.PREDICT)
 def fitted_state(model: Any) -> Any:
     return model._cache
 
 
-def execution_in(state: Any) -> Any:
-    return state["recipe_execution"]
+def fitted_recipe(model: Any) -> Any:
+    state = fitted_state(model)
+    return None if state is None else recipe_in(state)
 
 
+@serves(Part.PREDICT)
+def recipe_in(state: Any) -> Any:
+    return state["recipe_execution"].recipe
+
+
+@serves(Part.PREDICT)
+def size_of(state: Any) -> int:
+    return int(state.size())
+
+
+@serves(Part.PREDICT)
+def moved(state: Any, device: torch.device) -> Any:
+    return state.to(device, non_blocking=device.type == "cuda")
+
+
+@serves(Part.PREDICT)
 def predict_cached(model: Any, state: Any, query: Any) -> Any:
     """The model's `predict`, as if `state` were what it had been fitted to."""
     return type(model).predict(twin(model, _cache=state), query)
 
 
-def has_text_classes(state: Any) -> bool:
-    return is_text(state[0]["classes"])
-
-
 def fills(cache: Any) -> bool:
     """Whether the network is to put its keys and values into it."""
-    return bool(getattr(cache, "is_recording", False))
+    return isinstance(cache, sdm.cache.Cache) and bool(getattr(cache, "is_recording", False))
 
 
-def text_categories(table: Any) -> dict[str, Tensor]:
-    if not isinstance(table, sdm.TableTensor):
-        return {}
-    columns = zip(table.columns[sdm.Stype.categorical], table.categorical.categories, strict=True)
-    return {name: categories for name, categories in columns if is_text(categories)}
+@serves(Part.NETWORK_FIT)
+def fill_apart(
+    forward: Callable[..., Any], given: dict[Any, Any], *args: Any, **kwargs: Any
+) -> Any:
+    """The network's result, and a new cache with what the network has added to those entries."""
+    cache = sdm.cache.Cache(given)
+    out = forward(*args, cache=cache, **kwargs)
+    for key in [key for key, value in given.items() if cache.get(key) is value]:
+        del cache[key]
+    return out, cache
 
 
-def text_columns(table: Any) -> list[bool]:
-    """Whether each categorical column holds text."""
-    is_table = isinstance(table, sdm.TableTensor)
-    return [*map(is_text, table.categorical.categories)] if is_table else []
-
-
-def recode_table(table: Any, encode: Callable[[Tensor], Tensor]) -> Any:
-    if not text_categories(table):
-        return table
-    categories = [encode(each) if is_text(each) else each for each in table.categorical.categories]
-    return table.replace_blocks(
-        categorical=sdm.CategoricalTensor(table.categorical.code, categories)
-    )
-
-
-def rename_numerical(table: Any, rename: Callable[[str], str]) -> Any:
-    names = [rename(name) for name in table.columns[sdm.Stype.numerical]]
-    return sdm.TableTensor(columns={sdm.Stype.numerical: names}, numerical=table.numerical)
-
-
-def text_in_state(state: Any) -> list[Tensor]:
-    return [tensor for tensor in _state_tensors(state) if is_text(tensor)]
-
-
-def recode_state(state: Any, encode: Callable[[Tensor], Tensor]) -> Any:
-    """A copy that shares all its tensors but the text."""
-    memo = {id(each): encode(each) if is_text(each) else each for each in _state_tensors(state)}
-    return copy.deepcopy(state, memo)
-
-
-def _state_tensors(state: Any) -> list[Tensor]:
-    recipe = execution_in(state).recipe
-    return [*state._tensors(), *recipe.features.buffers(), *recipe.target.buffers()]
-
-
-def is_text(tensor: Tensor) -> bool:
-    return isinstance(tensor, sdm.StringTensor)
+@serves(Part.NETWORK_FIT)
+def take_over(cache: Any, added: Any) -> None:
+    """With whatever the network has noted beside its entries."""
+    kept = {key: value for key, value in cache.items() if key not in added}
+    vars(cache).update(vars(added))
+    cache.update(kept)

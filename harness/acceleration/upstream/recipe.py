@@ -1,16 +1,13 @@
 """The parts of structured-data-models' recipes that `accelerate` runs apart from the rest.
 
-Private names:
-- `PowerTransform._optimize_lambdas`, half of the recipe's kernel launches.
-- `RecipeExecution` and `Cache`, the globals with which the model's `fit` fits and stores a recipe.
-- `AlignCategories._categories`, the levels that a fit has seen.
+Private name: `PowerTransform._optimize_lambdas`, half of the recipe's kernel launches.
 
 Every name is looked up when it is used, so that a source without it can still be timed eagerly.
 """
 
 import copy
-import types
-from collections.abc import Callable, Hashable, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,82 +15,81 @@ import sdm
 import torch
 from torch import Tensor
 
-_NUMERICAL, _CATEGORICAL = "numerical", "categorical"
+from harness.acceleration.upstream.code import fingerprint
+from harness.acceleration.upstream.misfit import Misfit, Part, serves
+from harness.acceleration.upstream.tables import CATEGORICAL, NUMERICAL, is_text
+
 # They draw nothing and treat all estimators alike, so they may run ahead of the recipe.
 _READ_LEVELS = {"AlignCategories", "AddCategoryCounts"}
 _CODE_TYPES = {torch.float32: torch.int32, torch.float64: torch.int64}
+# How `AlignCategories` fits and matches levels, by `code.fingerprint`. What it does depends on the
+# data, so no trace of its operators could show that it is the same.
+ALIGNMENT_METHODS, ALIGNMENT = ("_fit_columns", "_align_to_categories"), "f0a5003fa0828092"
 
 
+def require_known_alignment(part: Part) -> None:
+    kind = getattr(sdm.processing, "AlignCategories", object)
+    if alignment_code(kind, *filter(callable, vars(kind).values())) != ALIGNMENT:
+        raise Misfit(part, "AlignCategories has other code than expected")
+
+
+@functools.lru_cache(maxsize=4)
+def alignment_code(kind: type, *methods: Any) -> str | None:
+    """`methods` only key the cache, so that a patch is seen."""
+    return fingerprint(*(getattr(kind, name, None) for name in ALIGNMENT_METHODS), owner=kind)
+
+
+@serves(Part.SEARCH)
 def power_searches(recipe: Any) -> list[Callable[..., Tensor]]:
-    """Empty for a source that has the search elsewhere."""
-    return [processor._optimize_lambdas for processor in _power_transforms(recipe)]
+    return [processor._optimize_lambdas for processor in _power_transforms(recipe.features)]
 
 
-def replace_power_searches(recipe: Any, searches: Sequence[Callable[..., Tensor]]) -> None:
-    for processor, search in zip(_power_transforms(recipe), searches, strict=True):
+@serves(Part.SEARCH)
+def replace_power_searches(features: Any, searches: Sequence[Callable[..., Tensor]]) -> None:
+    for processor, search in zip(_power_transforms(features), searches, strict=True):
         processor._optimize_lambdas = search
 
 
-def restore_power_searches(execution: Any) -> None:
+@serves(Part.SEARCH)
+def restore_power_searches(features: Any) -> None:
     """A fitted recipe searches no more, and so may be stored or copied as any other."""
-    for processor in _power_transforms(execution.recipe):
+    for processor in features.modules():
         vars(processor).pop("_optimize_lambdas", None)
 
 
-def _power_transforms(recipe: Any) -> list[Any]:
-    return [each for each in recipe.features.modules() if hasattr(type(each), "_optimize_lambdas")]
+def _power_transforms(features: Any) -> list[Any]:
+    return [each for each in features.modules() if isinstance(each, sdm.processing.PowerTransform)]
 
 
-def fit_with(model: Any, fit_recipe: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-    """The model's own `fit`, in which `fit_recipe` stands in for the default recipe's fit."""
-    fit = type(model).fit
-    if not {"RecipeExecution", "Cache"} <= set(fit.__code__.co_names):
-        fit(model, *args, **kwargs)
-        return
+@serves(Part.RECIPE_FIT)
+def divert_fit(recipe: Any, fit: Callable[..., tuple[Any, Any]]) -> None:
+    """The recipe's next fit of its features calls `fit(features, ...)`, which returns them fitted,
+    beside the transformed table."""
+    features = recipe.features
 
-    def fit_transform(x: Any, y: Any, related_tables: None, **options: Any) -> Any:
-        made.execution, contexts = fit_recipe(x, y, options["num_members"], options["generator"])
-        return contexts
+    def diverted(*args: Any, **kwargs: Any) -> Any:
+        undivert_fit(features)
+        fitted, table = fit(features, *args, **kwargs)
+        vars(features).update(vars(fitted))
+        return table
 
-    def cache(**entries: Any) -> Any:
-        fitted = {key: made.execution for key, value in entries.items() if value is made}
-        return fit.__globals__["Cache"](**entries | fitted)
-
-    made = types.SimpleNamespace(fit_transform=fit_transform)
-    # A copy of the function with globals of its own, so that no other model is touched.
-    names = {**fit.__globals__, "RecipeExecution": lambda unused: made, "Cache": cache}
-    own = types.FunctionType(fit.__code__, names, None, fit.__defaults__, fit.__closure__)
-    own.__kwdefaults__ = fit.__kwdefaults__
-    own(model, *args, **{**kwargs, "recipe": ()})
+    if not callable(getattr(features, "fit_transform_ensemble", None)):
+        raise Misfit(Part.RECIPE_FIT, "a recipe's features have no fit_transform_ensemble")
+    features.fit_transform_ensemble = diverted
 
 
-def is_plain(table: Any) -> bool:
-    """One table of numbers and categories, as a data frame gives it."""
-    return (
-        isinstance(table, sdm.TableTensor)
-        and table.dim() == 2
-        and table.active_stypes <= {_NUMERICAL, _CATEGORICAL}
-    )
+def undivert_fit(features: Any) -> None:
+    vars(features).pop("fit_transform_ensemble", None)
 
 
-def schema(table: Any) -> Hashable:
-    """The columns, and how many levels each has."""
-    return table.schema, tuple(map(Tensor.numel, table.categorical.categories))
+@serves(Part.RECIPE_FIT)
+def fit_features(features: Any, *args: Any, **kwargs: Any) -> Any:
+    return features.fit_transform_ensemble(*args, **kwargs)
 
 
-def rarest_level(table: Any) -> float:
-    """How many rows have it. Gaps count as a level: AutoGluon turns a level of one row into one."""
-    sizes = torch.tensor([each.numel() for each in table.categorical.categories], dtype=torch.long)
-    if not sizes.any():
-        return float("inf")
-    codes, starts = table.categorical.code, (sizes.cumsum(0) - sizes).to(table.device)
-    levels = torch.bincount((codes + starts)[codes >= 0], minlength=int(sizes.sum()))
-    gaps = (codes < 0).sum(0)
-    return int(torch.cat([levels, gaps[gaps > 0]]).min())
-
-
+@serves(Part.LEVELS)
 def level_encoder(recipe: Any) -> Any:
-    """The recipe's steps from categories to numbers, or None if they are not the known ones."""
+    """The recipe's steps from categories to numbers."""
     steps = _categorical_steps(recipe)
     for count, step in enumerate(steps, 1):
         name = type(getattr(step, "processor", step)).__name__
@@ -101,15 +97,17 @@ def level_encoder(recipe: Any) -> Any:
             return sdm.processing.Sequential(*steps[:count])
         if name not in _READ_LEVELS:
             break
-    return None
+    raise Misfit(Part.LEVELS, "the recipe has other steps for categories than expected")
 
 
-def fitted_levels(recipe: Any, default: Any) -> list[Tensor] | None:
-    """Each categorical column's, or None for a recipe that may read more than their order."""
+@serves(Part.TEXT)
+def fitted_text_columns(recipe: Any, default: Any) -> list[bool] | None:
+    """Whether each categorical column held text. None if the recipe may read more than order."""
     steps = _categorical_steps(recipe)
     if not (steps and _processor_names(recipe) <= _processor_names(default)):
         return None
-    return [*next(iter(steps[0]._categories), ())] if hasattr(steps[0], "_categories") else None
+    # Its buffers are one flag, which has no dimension, and each column's levels.
+    return [is_text(each) for each in steps[0].buffers() if each.dim()]
 
 
 def _processor_names(recipe: Any) -> set[str]:
@@ -120,9 +118,9 @@ def _processor_names(recipe: Any) -> set[str]:
 def _categorical_steps(recipe: Any) -> list[Any]:
     sequential, dispatch = sdm.processing.Sequential, sdm.processing.StypeDispatch
     first = next(iter(recipe.features)) if isinstance(recipe.features, sequential) else None
-    if not isinstance(first, dispatch) or _CATEGORICAL not in first.processors:
+    if not isinstance(first, dispatch) or CATEGORICAL not in first.processors:
         return []
-    branch = first.processors[_CATEGORICAL]
+    branch = first.processors[CATEGORICAL]
     return list(branch) if isinstance(branch, sequential) else []
 
 
@@ -134,43 +132,56 @@ class Unpack:
     columns: tuple[str, ...]
     dtype: torch.dtype
 
+    @serves(Part.LEVELS)
     def __call__(self, table: Any) -> Any:
         numbers = table.categorical.code.view(self.dtype)
-        return sdm.TableTensor(columns={_NUMERICAL: self.columns}, numerical=numbers)
+        return sdm.TableTensor(columns={NUMERICAL: self.columns}, numerical=numbers)
 
+    @serves(Part.LEVELS)
     def put_into(self, recipe: Any) -> None:
         rest = _categorical_steps(recipe)[self.steps :]
         branches = next(iter(recipe.features)).processors
-        branches[_CATEGORICAL] = sdm.processing.Sequential(self, *rest)
+        branches[CATEGORICAL] = sdm.processing.Sequential(self, *rest)
 
 
 class Levels:
     """A fitted encoder. The tables that it gives differ in their widths alone: their columns are
     named by position, and their categories are the encoded numbers, bit for bit."""
 
+    @serves(Part.LEVELS)
     def __init__(self, encoder: Any, context: Any) -> None:
         self._encoder, self._schema = copy.deepcopy(encoder), context.schema
-        encoded = self._run(self._encoder.fit_transform, context)
+        generator = torch.Generator(context.device)
+        unused = generator.get_state()
+        fit = functools.partial(self._encoder.fit_transform, generator=generator)
+        encoded = self._run(fit, context)
+        if not torch.equal(generator.get_state(), unused):
+            raise Misfit(Part.LEVELS, "the recipe's steps for categories draw random numbers")
         self.context = self._pack(context, encoded)
         # The network is told which columns were categories, by name. A level's count is none.
-        given = set(context.columns[_CATEGORICAL])
-        pairs = zip(self.context.columns[_CATEGORICAL], encoded.columns[_NUMERICAL], strict=True)
+        given = set(context.columns[CATEGORICAL])
+        pairs = zip(self.context.columns[CATEGORICAL], encoded.columns[NUMERICAL], strict=True)
         columns = tuple(name if old in given else f"added_{name}" for name, old in pairs)
         self.unpack = Unpack(len(encoder), columns, encoded.dtype)
 
     @staticmethod
+    @serves(Part.LEVELS)
     def can_encode(table: Any) -> bool:
-        return bool(table.columns[_CATEGORICAL]) and table.dtype in _CODE_TYPES
+        return bool(table.columns[CATEGORICAL]) and table.dtype in _CODE_TYPES
 
     def encode(self, query: Any) -> Any:
         if query.schema != self._schema:
             raise ValueError("Expected context and query features to share the same schema")
+        return self._encode(query)
+
+    @serves(Part.LEVELS)
+    def _encode(self, query: Any) -> Any:
         return self._pack(query, self._run(self._encoder.transform, query))
 
     @staticmethod
     def _run(step: Callable[[Any], Any], table: Any) -> Any:
         with torch.autocast(table.device.type, enabled=False):
-            return step(table.select_stypes(_CATEGORICAL))
+            return step(table.select_stypes(CATEGORICAL))
 
     @staticmethod
     def _pack(table: Any, encoded: Any) -> Any:

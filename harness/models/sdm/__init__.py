@@ -14,7 +14,7 @@ class Inference(enum.StrEnum):
     KV_CACHE = "kv_cache"
 
 
-PACKAGE = Package("structured-data-models", "sdm")
+PACKAGE = Package("structured-data-models", "sdm", tested=">=0.2.0,<=0.4.0")
 SETTINGS = ("num_estimators", "estimator_batch_size", "precision", "attention", "params")
 NVIDIA_BATCHES = "nvidia"
 WAYS = {

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from harness.acceleration.compiler import NO_COMPILER
+from harness.acceleration.fusion.conditions import triton_lacks
 from harness.acceleration.upstream import recipe
-from harness.acceleration.upstream.model import MISFITS, networks
+from harness.acceleration.upstream.misfit import Misfit, is_ours
 from harness.config import GraphMode, Model, Protocol
 from harness.dataset import TARGET, Dataset
 from harness.engine import Setup, Weights
@@ -51,6 +53,8 @@ class SdmEngine:
         self._on_gpu = device == "cuda"
         if self._on_gpu and not torch.cuda.is_available():
             raise OSError(f"torch {torch.__version__} cannot use this GPU; gpus=[] runs on the CPU")
+        if self._on_gpu and triton_lacks() == NO_COMPILER:  # The model's own norm needs it too.
+            raise InputError(f"{NO_COMPILER}.")
         _check_attention(setup.model, self._on_gpu)
         self._device = torch.device("cuda", 0) if self._on_gpu else torch.device("cpu")
         self._replays = self._on_gpu and setup.graph != GraphMode.NONE
@@ -119,8 +123,9 @@ class SdmEngine:
     def close(self) -> dict[str, Any]:
         layouts = to_json(self._graphs.decisions())
         graphs = {"layouts": layouts, "held_bytes": self._graphs.held_bytes()}
-        if self._fused:
-            graphs["fusion"] = to_json(self._graphs.fusion())
+        misfits = self._graphs.misfits()
+        if self._fused or misfits:
+            graphs["fusion"] = to_json([*self._graphs.fusion(), *misfits])
         self._graphs.clear()
         self._task = None
         gc.collect()
@@ -129,9 +134,8 @@ class SdmEngine:
         return graphs
 
     def labels(self) -> Labels:
-        modules = [each for m in self._models.values() for each in networks(m).values()]
-        stages = [*runner.STAGES, *sdm.stages(), *recipe.STAGES]
-        return Labels(runner.PHASES, stages, modules)
+        kinds = {type(model) for model in self._models.values()}
+        return Labels(runner.PHASES, [*runner.STAGES, *sdm.stages(kinds), *recipe.STAGES])
 
     def check_ways(self) -> list[dict[str, Any]]:
         checks = []
@@ -195,9 +199,12 @@ class SdmEngine:
 
 @contextlib.contextmanager
 def _refusing(what: str, mend: str) -> Iterator[None]:
+    """The errors of code that meets another API than it expects, unless a bug of ours did."""
     try:
         yield
-    except MISFITS as error:
+    except (Misfit, TypeError, AttributeError, LookupError, ImportError, NameError) as error:
+        if not isinstance(error, Misfit) and is_ours(error):
+            raise
         raise InputError(f"{what} ({first_line(error)}). {mend}") from error
 
 

@@ -9,6 +9,7 @@ from graphcache.policy import is_compute_bound
 from harness.acceleration import handle
 from harness.acceleration.fusion import Fusion
 from harness.acceleration.replay.calls import CACHED_PREDICT, CALL, PREDICT
+from harness.acceleration.upstream.misfit import Part
 from harness.config import GraphMode
 from harness.errors import InputError
 from harness.store.records import FusionRecord, GraphEvent, LayoutRecord, LayoutState
@@ -71,6 +72,17 @@ class Graphs:
             for why, n in cache.bypassed.items()
         ]
         return [_decision(part, layout) for part, layout in self._layouts()] + passed
+
+    def misfits(self) -> list[FusionRecord]:
+        """The parts of replay that do not fit this source. `fusion` has the fused ones."""
+        left_out = [each.left_out for each in self.accelerated.values()]
+        parts = [part for part in Part if part is not Part.ALIGNMENT]
+        return [
+            FusionRecord([part.value], 0, own[part])
+            for own in left_out
+            for part in parts
+            if part in own
+        ]
 
     def fusion(self) -> list[FusionRecord]:
         by_reason: dict[str | None, FusionRecord] = {}

@@ -1,5 +1,8 @@
 """The recipe's `AlignCategories` on all columns at once. The model's own takes some 20 operators
-and a wait for the device for each column, which is seconds on a wide table. All is in integers."""
+and a wait for the device for each column, which is seconds on a wide table. All is in integers.
+
+Private names: `_fit_columns` and `_align_to_categories`, which it overrides.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -7,16 +10,18 @@ from typing import Any
 
 import sdm
 import torch
-from sdm.processing.categorical import align
 from torch import Tensor
+
+from harness.acceleration.upstream.misfit import Part, serves
 
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
 _MIN_COLUMNS = 2
 
 
-class AlignCategories(align.AlignCategories):
+class AlignCategories(sdm.processing.AlignCategories):
     device_type = "cuda"
 
+    @serves(Part.ALIGNMENT)
     def _fit_columns(self, table: Any, *, align_codes: bool) -> Any:
         codes, levels = table.categorical.code, table.categorical.categories
         if not (self.sort_by == "value" and self._covers(codes, levels)):
@@ -37,6 +42,7 @@ class AlignCategories(align.AlignCategories):
         lookup = torch.zeros_like(order).scatter_(0, order, torch.where(observed, ranks, -1))
         return (fitted,), _recoded(codes, lookup[places])
 
+    @serves(Part.ALIGNMENT)
     def _align_to_categories(self, table: Any, fitted_categories: Any) -> Any:
         codes, levels = table.categorical.code, table.categorical.categories
         known = [*fitted_categories[0]] if len(fitted_categories) == 1 else []
@@ -87,8 +93,9 @@ def _recoded(codes: Tensor, found: Tensor) -> Tensor:
     return torch.empty_like(batched).copy_(torch.where(codes >= 0, found, -1))
 
 
+@serves(Part.ALIGNMENT)
 def swap(recipe: Any, fused: bool) -> None:
-    classes = align.AlignCategories, AlignCategories
+    classes = sdm.processing.AlignCategories, AlignCategories
     old, new = classes if fused else reversed(classes)
     for processor in recipe.features.modules():
         if type(processor) is old:

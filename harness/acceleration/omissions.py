@@ -1,0 +1,52 @@
+"""What `accelerate` leaves out, and the one warning that each reason gets."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+from graphcache import GraphCacheWarning
+
+MADE_FOR = "structured-data-models 0.4.0"
+
+
+class NotCovered(Exception):
+    """The model's own code runs in place of a kernel. The message is the reason."""
+
+
+class Omissions:
+    def __init__(self, warn: bool = True) -> None:
+        self.reasons: dict[str, str] = {}
+        """By part, the latest reason why it was left out."""
+        self._warn = warn
+        self._told: set[str] = set()
+        self._untold: dict[str, dict[str, None]] = {}
+        self._depth = 0
+
+    def note(self, part: str, reason: str) -> None:
+        self.reasons[part] = reason
+        if self._warn and reason not in self._told:
+            self._untold.setdefault(reason, {})[part] = None
+            self._tell()
+
+    @contextlib.contextmanager
+    def gathered(self) -> Iterator[None]:
+        """Holds the warnings back, so that the parts with one reason share one warning."""
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+        self._tell()
+
+    def _tell(self) -> None:
+        while self._untold and not self._depth:
+            reason = next(iter(self._untold))
+            first, *others = self._untold.pop(reason)
+            self._told.add(reason)
+            more = f" and {len(others)} more like it" if others else ""
+            warnings.warn(
+                f"accelerate leaves out {first}{more}: {reason}. The model's own code runs "
+                f"there, with the same results. accelerate was made for {MADE_FOR}.",
+                GraphCacheWarning,
+                stacklevel=2,
+            )

@@ -1,0 +1,43 @@
+"""Whether the recipe's shortcuts give the network what the recipe itself does, on a sample."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from harness.acceleration.replay.text import Vocabulary
+from harness.acceleration.upstream import recipe as sdm_recipe
+from harness.acceleration.upstream import sample, tables
+from harness.acceleration.upstream.misfit import Misfit, Part, serves
+
+
+def misfits(new_recipe: Callable[[], Any]) -> list[Misfit]:
+    found = []
+    expected = None
+    for part, shortcut in ((Part.LEVELS, _with_levels), (Part.TEXT, _with_numbers)):
+        try:
+            with torch.random.fork_rng(devices=[]):
+                given = serves(part)(sample.tables)()
+                expected = expected or _inputs(part, new_recipe(), given)
+                if _inputs(part, *shortcut(new_recipe(), *given)) != expected:
+                    raise Misfit(part, "it would change what the recipe gives the network")
+        except Misfit as misfit:
+            found.append(misfit)
+    return found
+
+
+def _inputs(part: Part, recipe: Any, given: Any) -> str:
+    return repr(serves(part)(sample.network_inputs)(recipe, *given))  # So that NaN equals NaN.
+
+
+def _with_levels(recipe: Any, context: Any, target: Any, query: Any) -> tuple[Any, Any]:
+    levels = sdm_recipe.Levels(sdm_recipe.level_encoder(recipe), context)
+    levels.unpack.put_into(recipe)
+    return recipe, (levels.context, target, levels.encode(query))
+
+
+def _with_numbers(recipe: Any, context: Any, target: Any, query: Any) -> tuple[Any, Any]:
+    sdm_recipe.require_known_alignment(Part.TEXT)
+    known = (tables.text_categories(each).values() for each in (context, target))
+    words = Vocabulary(categories for each in known for categories in each)
+    return recipe, [words.encode_table(each) for each in (context, target, query)]

@@ -15,7 +15,7 @@ from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
 
 from .as_on_a_gpu import recognising_on
 from .test_accelerate import assert_same_table, seeded, tables
-from .test_fusion import predict, wide
+from .test_fusion import modules, predict, wide
 
 SMALL, LARGE = 12, 45
 
@@ -27,7 +27,7 @@ def network(model, twin, handle):
         handle.clear()
         outputs.append(predict(model, rows))
         assert_same_bits(outputs[-1], predict(twin, rows))
-        stats = handle.stats().get(FUSED, [])
+        stats = modules(handle.stats().get(FUSED, []))
         declined = {each.layout for each in stats if each.state is State.DECLINED}
         fused.append(len({each.layout for each in stats} - declined))
     assert fused[0] == fused[2]

@@ -60,8 +60,12 @@ def predict(model, rows=12, columns=3, half=torch.float16):
         return model.models["regression"](*arguments)
 
 
+def modules(stats):
+    return [each for each in stats if each.layout != "attention"]
+
+
 def left_out(stats):
-    return {each.layout: each.reason for each in stats if each.state is State.DECLINED}
+    return {each.layout: each.reason for each in modules(stats) if each.state is State.DECLINED}
 
 
 @gpu
@@ -86,7 +90,7 @@ def test_every_way_to_predict_keeps_its_bits(size, classes, precision, monkeypat
             assert found.tobytes() == expected.tobytes()
             assert len(np.unique(found, axis=0)) > 100
     reasons = {each.reason: each.modules for each in sides[1].fusion()}
-    assert len(reasons.pop(None)) == (7 if size == "large" else 9)
+    assert len(reasons.pop(None)) == (8 if size == "large" else 10)
     assert list(reasons) == ["no kernel covers 1024 channels in heads of 64"] * (size == "large")
 
 
@@ -185,7 +189,7 @@ def test_fp32_and_other_models_pass_through_and_say_so():
         assert torch.equal(found, expected)
         fusion.prepare()
         assert any(reason in each.reason for each in fusion.stats())
-        assert all(each.state is State.DECLINED for each in fusion.stats())
+        assert all(each.state is State.DECLINED for each in modules(fusion.stats()))
 
 
 class Halved(torch.nn.GELU):
@@ -230,7 +234,7 @@ def test_a_block_that_is_changed_later_runs_its_own_code(device, name, monkeypat
     twin, fusion = copy.deepcopy(model), Fusion(model)
     with recognising_on(device):
         assert_same_bits(predict(model), predict(twin))
-        assert (left_out(fusion.stats()), len(fusion.stats())) == ({}, 9)
+        assert (left_out(fusion.stats()), len(modules(fusion.stats()))) == ({}, 9)
         edit(model.models.get_submodule(FIRST_BLOCK), monkeypatch)
         if not name.startswith("every"):
             edit(twin.models.get_submodule(FIRST_BLOCK), monkeypatch)
@@ -257,7 +261,7 @@ def test_a_chosen_attention_backend_reaches_the_model_and_is_not_overridden(devi
     monkeypatch.setattr(Other, "calls", 0)
     with recognising_on(device):
         assert_same_bits(predict(model), expected)
-    fused = {each.layout for each in fusion.stats() if each.state is State.KEPT}
+    fused = {each.layout for each in modules(fusion.stats()) if each.state is State.KEPT}
     assert (Other.calls, len(fused), any("icl" in name for name in fused)) == (1, 4, False)
 
 
@@ -276,7 +280,7 @@ def test_the_packages_own_attention_backends_keep_their_bits(backend):
                 each.fit(x, x[:, :1], generator=torch.Generator(cuda).manual_seed(0))
                 found.append(each.predict(x).numerical)
     assert (found[1].equal(found[2]), found[1].equal(found[0])) == (True, False)
-    assert sum(each.state is State.KEPT for each in handle.stats()[FUSED]) == 13
+    assert sum(each.state is State.KEPT for each in modules(handle.stats()[FUSED])) == 13
 
 
 def test_a_missing_c_compiler_is_named(monkeypatch, tmp_path):

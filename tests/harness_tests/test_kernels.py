@@ -13,6 +13,7 @@ from sdm.models.kumo.tabular.block import KumoTabularTransformerBlock  # noqa: E
 from sdm.models.kumo.tabular.cell_embedding import CellEmbedding  # noqa: E402
 from sdm.nn import GatedLogScale, LogScale, RotaryEmbedding  # noqa: E402
 
+from harness.acceleration import comparison  # noqa: E402
 from harness.acceleration.fusion import check  # noqa: E402
 from harness.acceleration.fusion.stages import STAGES, Stages, has_product_kernels  # noqa: E402
 from harness.acceleration.kernels import cells, pointwise, products  # noqa: E402
@@ -24,7 +25,7 @@ from harness.acceleration.upstream.network import block_of  # noqa: E402
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda", 0)
 KINDS = [(128, 4, None), (128, 4, "log"), (128, 4, "gated"), (256, 4, "gated"), (512, 8, "log")]
-noise = functools.partial(check.noise, device=CUDA)
+noise = functools.partial(comparison.noise, device=CUDA)
 
 
 @pytest.fixture(params=[torch.float16, torch.bfloat16], ids=["fp16", "bf16"])
@@ -42,7 +43,7 @@ def block(channels, heads, scaling, gain):
 
 
 def assert_same(pairs):
-    found = [check.differing(*pair) for pair in pairs]
+    found = [comparison.differing(*pair) for pair in pairs]
     assert found and not any(found)
 
 

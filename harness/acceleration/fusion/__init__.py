@@ -1,14 +1,14 @@
 """Runs a model's blocks on fused kernels, which removes the device's time between its products."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.nn import Module
 
 from graphcache import LayoutStats, State
-from harness.acceleration.fusion import conditions, stand_in
+from harness.acceleration.fusion import attention, conditions, stand_in
 from harness.acceleration.fusion.replacement import FusedBlock, FusedCells, Replacement, part_of
 from harness.acceleration.omissions import NotCovered, Omissions
 from harness.acceleration.upstream import model as sdm
@@ -35,7 +35,9 @@ class Fusion:
         self._unfused: dict[str, str] = {}
         """Why a module has no replacement, by its name."""
         self._aligns = True
+        self._attention = attention.SharedAttention(self._omissions)
         self._replace_modules()
+        self._replace_attention()
         if "default_recipe" not in vars(model):
             model.default_recipe = self._default_recipe
 
@@ -60,10 +62,18 @@ class Fusion:
                     replacement.look()
                 for replacement in self._replacements:
                     replacement.prepare()
+                if not isinstance(key[1], str):
+                    for channels in sorted(network.head_sizes(self._model)):
+                        self._attention.get().prepare(device, key[1][0], channels)
 
     def stats(self) -> list[LayoutStats]:
         """`kept` for each module that ran fused, and `declined` for all that was left out."""
-        found = [each for replacement in self._replacements for each in _stats(replacement)]
+        found: list[LayoutStats] = []
+        for each in self._replacements:
+            kernels = {f"the {name} are left out: {why}": 0 for name, why in each.left_out.items()}
+            found += _stats(each.name, each.fused, {**kernels, **each.passed})
+        if made := self._attention.made:
+            found += _stats(attention.PART, made.calls, made.passed)
         unfused = self._unfused if self._prepared else {}
         found += (_declined(name, reason) for name, reason in unfused.items())
         if reason := self._omissions.reasons.get(Part.ALIGNMENT):
@@ -71,6 +81,7 @@ class Fusion:
         return found
 
     def clear(self) -> None:
+        self._attention.made = None
         for replacement in self._replacements:
             replacement.clear()
 
@@ -103,13 +114,21 @@ class Fusion:
             except NotCovered as reason:
                 self._unfused[name] = str(reason)
                 continue
-            replacement = kind(name, module, method, self._omissions, recognisers)
+            replacement = kind(name, module, method, self._omissions, recognisers, self._attention)
             vars(module)[method] = replacement
             self._replacements.append(replacement)
         for task, each in networks.items():
             for what, (is_one, _) in _KINDS.items():
                 if not any(map(is_one, each.modules())):
                     self._unfused[task] = f"it has no {what} that a kernel covers"
+
+    def _replace_attention(self) -> None:
+        modules = [x for x in self._model.named_modules() if network.is_attention(x[1])]
+        for name, module in modules:
+            own = attention.WithExactAttention(name, module, self._attention)
+            vars(module).setdefault(own.method, own)
+        if not modules:
+            self._unfused[attention.PART] = "the model has no SDPA module"
 
     def _default_recipe(self) -> Any:
         recipe = sdm.own_method(self._model, "default_recipe")()
@@ -141,11 +160,7 @@ def _declined(name: str, reason: str, calls: int = 0) -> LayoutStats:
     return LayoutStats(name, state=State.DECLINED, reason=reason, calls=calls)
 
 
-def _stats(replacement: Replacement) -> Iterator[LayoutStats]:
-    name = replacement.name
-    if replacement.fused:
-        yield LayoutStats(name, state=State.KEPT, reason="fused", calls=replacement.fused)
-    for kernel, why in replacement.left_out.items():
-        yield _declined(name, f"the {kernel} are left out: {why}")
-    for why, calls in replacement.passed.items():
-        yield _declined(name, why, calls)
+def _stats(name: str, fused: int, passed: Mapping[str, int]) -> Iterator[LayoutStats]:
+    if fused:
+        yield LayoutStats(name, state=State.KEPT, reason="fused", calls=fused)
+    yield from (_declined(name, reason, calls) for reason, calls in passed.items())

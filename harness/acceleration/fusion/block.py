@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from harness.acceleration.attention.exact import ExactAttention
 from harness.acceleration.fusion import formulas
 from harness.acceleration.fusion.formulas import MAX_ATTENTION_BATCH, flat_batch
 from harness.acceleration.fusion.recognition import is_alias
@@ -24,7 +24,10 @@ def formula(own: Block, trace: Trace, arguments: Mapping[str, Any]) -> object:
 
 
 def plan(
-    stages: Stages, arguments: Mapping[str, Any], result_types: tuple[type, ...]
+    stages: Stages,
+    attention: ExactAttention,
+    arguments: Mapping[str, Any],
+    result_types: tuple[type, ...],
 ) -> Callable[[], Any]:
     """Returns the work. Nothing is changed before that runs."""
     query, key_value, keep, out = _understood(arguments, stages.kind.channels)
@@ -44,25 +47,24 @@ def plan(
             result = whole_query.clone(memory_format=torch.contiguous_format)
             target = _rows(result)
         key, value = keys if is_cached else stages.keys_and_values(keys)
-        attended = _attention(stages.queries(queries, key.size(-3)), key, value, target.shape[:-2])
+        heads = [stages.queries(queries, key.size(-3)), key, value]
+        attended = _attend(attention, heads, target.shape[:-2])
         entry = result_types[1](key, value) if keep else None
-        del key, value
+        del key, value, heads
         stages.finish(target, attended)
         return (result, entry) if keep else result
 
     return run
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, batch: tuple[int, ...]) -> Tensor:
-    heads = [flat_batch(each, batch).transpose(1, 2) for each in (query, key, value)]
-    grouped = query.size(-2) != key.size(-2)
-    chunks = zip(*(each.split(MAX_ATTENTION_BATCH) for each in heads), strict=True)
-    parts = [
-        F.scaled_dot_product_attention(q, k, v, enable_gqa=grouped).transpose(1, 2)
-        for q, k, v in chunks
-    ]
-    attended = parts[0] if len(parts) == 1 else torch.cat(parts)
-    return attended.view(*batch, *attended.shape[1:]).flatten(-2)
+def _attend(attention: ExactAttention, given: list[Tensor], batch: tuple[int, ...]) -> Tensor:
+    heads = [flat_batch(each, batch).transpose(1, 2) for each in given]
+    grouped = heads[0].size(1) != heads[1].size(1)
+    if len(heads[0]) <= MAX_ATTENTION_BATCH:
+        attended = attention(*heads, enable_gqa=grouped).transpose(1, 2)
+    else:
+        attended = attention.in_chunks(*heads, MAX_ATTENTION_BATCH).transpose(1, 2).contiguous()
+    return attended.reshape(*batch, attended.size(1), -1)
 
 
 def _understood(arguments: Mapping[str, Any], channels: int) -> tuple[Any, Any, bool, Any]:

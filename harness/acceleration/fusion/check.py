@@ -5,7 +5,7 @@ Eager's order of summation is Triton's and cuBLAS's choice, which a card or a re
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.acceleration.comparison import flaw, noise
 from harness.acceleration.fusion import cells
 from harness.acceleration.fusion.stages import STAGES, Stages, has_product_kernels
 from harness.acceleration.kernels import products
@@ -41,20 +42,22 @@ def of_block(probe: Any, device: torch.device, half: torch.dtype) -> Verdict:
     kind = own.kind
     many, few = _VALUES // (_LENGTH * kind.channels), products.MIN_ROWS // _LENGTH
 
-    def flaw(stage: str, fused: frozenset[str], examples: int, dtype: torch.dtype) -> str | None:
+    def stage_flaw(
+        stage: str, fused: frozenset[str], examples: int, dtype: torch.dtype
+    ) -> str | None:
         x = noise((_LENGTH, examples, kind.channels), device).to(dtype).transpose(0, 1)
-        return _flaw(functools.partial(both_ways, probe, Stages(own, half, fused), stage, x))
+        return flaw(functools.partial(both_ways, probe, Stages(own, half, fused), stage, x))
 
     for stage in STAGES:
         for dtype in (half, torch.float32):
-            if found := flaw(stage, frozenset(), many, dtype):
+            if found := stage_flaw(stage, frozenset(), many, dtype):
                 return Verdict(f"the kernels for its {_words(stage)} {found}")
     wrong = _activation_flaw(device, half)
     if kind.gate_hidden and wrong.get("tanh"):
         return Verdict(f"the kernels for its gate {wrong['tanh']}")
     for stage in STAGES if has_product_kernels(kind, device) else ():
         has_gelu = stage == "finish" or (stage == "queries" and kind.gate_hidden > 0)
-        flaws = (flaw(stage, frozenset(STAGES), examples, half) for examples in (many, few))
+        flaws = (stage_flaw(stage, frozenset(STAGES), examples, half) for examples in (many, few))
         if said := (has_gelu and wrong.get("GELU")) or next(filter(None, flaws), None):
             verdict.left_out[f"fused products of the {_words(stage)}"] = f"they {said}"
         else:
@@ -66,7 +69,7 @@ def of_cells(probe: Any, method: str, device: torch.device, half: torch.dtype) -
     probe = with_wide_weights(probe)
     for tables in (1, 3):  # torch writes one table's product in place.
         x = 30 * noise((tables, 257, 11), device) ** 3
-        if found := _flaw(functools.partial(cells_both_ways, probe, method, x)):
+        if found := flaw(functools.partial(cells_both_ways, probe, method, x)):
             return Verdict(f"its kernels {found}")
     return Verdict()
 
@@ -132,40 +135,13 @@ def with_wide_weights(probe: Any, gain: float = 2.0) -> Any:
     return probe
 
 
-def noise(shape: tuple[int, ...], device: torch.device, seed: int = 0) -> Tensor:
-    """Normal, from a hash: a draw would count as a side effect of the call that is being cached."""
-    mixed = torch.arange(torch.Size(shape).numel(), device=device) + seed * 2**27
-    for _ in range(3):
-        mixed = ((mixed ^ (mixed >> 15)) * 0x2C1B3C6D) % 2**32
-    return torch.special.ndtri((mixed.double() + 0.5) / 2**32).float().view(shape)
-
-
-def differing(found: Tensor, expected: Tensor) -> int:
-    integers = torch.int16 if found.element_size() == 2 else torch.int32
-    alike = (found.shape, found.dtype) == (expected.shape, expected.dtype)
-    return int((found.view(integers) != expected.view(integers)).sum()) if alike else found.numel()
-
-
 @functools.cache
 def _activation_flaw(device: torch.device, half: torch.dtype) -> dict[str, str | None]:
     x = every_half(half, device)
     return {
-        "GELU": _flaw(lambda: [(activations(x)[0], F.gelu(x))]),
-        "tanh": _flaw(lambda: [(activations(x)[1], 1 + x.tanh())]),
+        "GELU": flaw(lambda: [(activations(x)[0], F.gelu(x))]),
+        "tanh": flaw(lambda: [(activations(x)[1], 1 + x.tanh())]),
     }
-
-
-def _flaw(pairs: Callable[[], Any]) -> str | None:
-    try:
-        for found, expected in pairs():
-            if count := differing(found, expected):
-                return f"differ from eager on {count} of {found.numel()} values here"
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:  # Triton has no one type for what does not compile or fit.
-        said = str(error).strip().splitlines() or [""]
-        return f"do not run here ({type(error).__name__}: {said[-1][:200]})"
-    return None
 
 
 def _words(stage: str) -> str:

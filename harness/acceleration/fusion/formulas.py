@@ -118,4 +118,6 @@ def _attention(trace: Trace, *tensors: Tensor) -> Tensor:
 
 def flat_batch(heads: Tensor, batch: tuple[int, ...]) -> Tensor:
     """(..., length, heads, channels) with one batch dimension."""
-    return heads.expand(*batch, -1, -1, -1).reshape(-1, *heads.shape[-3:])
+    if heads.dim() != len(batch) + 3 or heads.shape[:-3] != batch:
+        heads = heads.expand(*batch, -1, -1, -1)
+    return heads.reshape(-1, *heads.shape[-3:])

@@ -12,6 +12,7 @@ from torch.nn import Module
 
 from graphcache.runtime.weights import Weights
 from harness.acceleration.fusion import conditions
+from harness.acceleration.fusion.attention import SharedAttention
 from harness.acceleration.fusion.conditions import Idle
 from harness.acceleration.fusion.stand_in import StandIn
 from harness.acceleration.omissions import NotCovered, Omissions
@@ -38,10 +39,11 @@ class Replacement(StandIn):
         method: str,
         omissions: Omissions,
         recognisers: dict[Hashable, "Recogniser"],
+        attention: SharedAttention,
     ) -> None:
         """Modules that are alike share a recogniser."""
         super().__init__(name, module, method)
-        self._omissions, self._recognisers = omissions, recognisers
+        self._omissions, self._recognisers, self._attention = omissions, recognisers, attention
         self._state: Weights | None = None
         self.clear()
 
@@ -96,8 +98,8 @@ class Replacement(StandIn):
             self._note(str(reason))
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {name: vars(self)[name] for name in ("name", "module", "method", "_omissions")}
-        return kept | {"_recognisers": self._recognisers}
+        kept = "name", "module", "method", "_omissions", "_recognisers", "_attention"
+        return {name: vars(self)[name] for name in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _state=None)
@@ -206,7 +208,7 @@ class FusedBlock(Replacement):
 
         half = torch.get_autocast_dtype("cuda")
         fused = stages.Stages(self._weights, half, verdict.with_products)
-        return block.plan(fused, arguments, self._result_types)
+        return block.plan(fused, self._attention.get(), arguments, self._result_types)
 
 
 class FusedCells(Replacement):

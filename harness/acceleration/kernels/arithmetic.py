@@ -14,6 +14,22 @@ PART = tl.constexpr(64)
 
 
 @triton.jit
+def exp2(x: Tile) -> Tile:
+    """The hardware's own, in one instruction."""
+    return tl.inline_asm_elementwise(
+        "ex2.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, is_pure=True, pack=1
+    )
+
+
+@triton.jit
+def reciprocal(x: Tile) -> Tile:
+    """The hardware's own, in one instruction."""
+    return tl.inline_asm_elementwise(
+        "rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, is_pure=True, pack=1
+    )
+
+
+@triton.jit
 def spread(x: Tile, CHANNELS: tl.constexpr) -> Tile:
     """Gives each bit of a channel's number an axis, but one axis to the two lowest.
 
@@ -111,7 +127,7 @@ def _erf(x: Tile) -> Tile:
     far = tl.fma(far, size, 0.159504309)
     far = tl.fma(far, size, 0.912917674)
     far = tl.fma(far, size, 0.629060030)
-    far = 1.0 - libdevice.exp2(-tl.fma(far, size, size))
+    far = 1.0 - exp2(-tl.fma(far, size, size))
     return tl.where(size >= 1.00295997, libdevice.copysign(far, x), tl.fma(near, x, x))
 
 
@@ -123,9 +139,6 @@ def _tanh(x: Tile) -> Tile:
     near = tl.fma(near, square, 0.133152977)
     near = tl.fma(near, square, -0.333327681)
     near = tl.fma(tl.fma(near, square, 0.0), x, x)
-    growth = libdevice.exp2(size * 2.88539004) + 1.0
-    inverse = tl.inline_asm_elementwise(
-        "rcp.approx.ftz.f32 $0, $1;", "=f,f", [growth], tl.float32, is_pure=True, pack=1
-    )
-    far = tl.where(size >= 9.01091385, 1.0, tl.fma(inverse, -2.0, 1.0))
+    growth = exp2(size * 2.88539004) + 1.0
+    far = tl.where(size >= 9.01091385, 1.0, tl.fma(reciprocal(growth), -2.0, 1.0))
     return tl.where(size >= 0.6, libdevice.copysign(far, x), near)

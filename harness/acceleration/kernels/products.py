@@ -41,20 +41,20 @@ _LAUNCHES = {
 
 
 @triton.jit
-def _weights(ptr: Pointer, outputs: Tile, inputs: Tile, STRIDE: tl.constexpr) -> Tile:
+def weights(ptr: Pointer, outputs: Tile, inputs: Tile, STRIDE: tl.constexpr) -> Tile:
     return tl.load(ptr + outputs[None, :] * STRIDE + inputs[:, None])
 
 
 @triton.jit
-def _by_thread(OUTPUTS: tl.constexpr) -> Tile:
+def by_thread(OUTPUTS: tl.constexpr) -> Tile:
     """An order of a product's outputs in which each thread gets four neighbouring ones."""
     j = tl.arange(0, OUTPUTS)
     return (j & ~14) + (j & 6) * 2 + (j & 8) // 4
 
 
 @triton.jit
-def _biased(product: Tile, bias_ptr: Pointer) -> Tile:
-    """Puts outputs that are `_by_thread` back in order, adds their bias, and rounds."""
+def biased(product: Tile, bias_ptr: Pointer) -> Tile:
+    """Puts outputs that are `by_thread` back in order, adds their bias, and rounds."""
     rows: tl.constexpr = product.shape[0]
     outputs: tl.constexpr = product.shape[1]
     ordered = tl.permute(tl.reshape(product, (rows, outputs // 16, 2, 4, 2)), (0, 1, 3, 2, 4))
@@ -71,9 +71,23 @@ def _activated(product: Tile, bias_ptr: Pointer) -> Tile:
 
 
 @triton.jit
-def _normed(x: Tile, weight_ptr: Pointer, eps: Number) -> Tile:
+def normed_row(x: Tile, weight_ptr: Pointer, eps: Number) -> Tile:
     weight = tl.load(weight_ptr + tl.arange(0, WIDTH))
     return (steps.normed(x, WIDTH, eps) * weight[None, :]).to(x.dtype)
+
+
+@triton.jit
+def with_mlp(
+    x: Tile, norm_ptr: Pointer, eps: Number, up_ptr: Pointer, up_bias_ptr: Pointer,
+    down_ptr: Pointer, down_bias_ptr: Pointer,
+) -> Tile:  # fmt: skip
+    normed, total = normed_row(x, norm_ptr, eps), tl.zeros(x.shape, tl.float32)
+    for start in range(0, HIDDEN, _HIDDEN_AT_ONCE):
+        part = start + tl.arange(0, _HIDDEN_AT_ONCE)
+        up = tl.dot(normed, weights(up_ptr, part, tl.arange(0, WIDTH), WIDTH))
+        hidden = _activated(up, up_bias_ptr + start)
+        total = tl.dot(hidden, weights(down_ptr, by_thread(WIDTH), part, HIDDEN), total)
+    return x + biased(total, down_bias_ptr)
 
 
 # n = norm(x);  values = n @ weight[WIDTH:].T + bias[WIDTH:]
@@ -90,21 +104,21 @@ def fused_projection(
     inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
     channels = tl.arange(0, WIDTH)
-    weights = _weights(weight_ptr, _by_thread(WIDTH), channels, WIDTH)
+    to_heads = weights(weight_ptr, by_thread(WIDTH), channels, WIDTH)
     if values_ptr is not None:
-        to_values = _weights(weight_ptr, _by_thread(WIDTH) + WIDTH, channels, WIDTH)
+        to_values = weights(weight_ptr, by_thread(WIDTH) + WIDTH, channels, WIDTH)
     if gate_in_ptr is not None:
-        gate_in = _weights(gate_in_ptr, tl.arange(0, GATE), tl.arange(0, HEAD), HEAD)
-        gate_out = _weights(gate_out_ptr, _by_thread(HEAD), tl.arange(0, GATE), GATE)
+        gate_in = weights(gate_in_ptr, tl.arange(0, GATE), tl.arange(0, HEAD), HEAD)
+        gate_out = weights(gate_out_ptr, by_thread(HEAD), tl.arange(0, GATE), GATE)
     for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
         index, channel = tile * ROWS + tl.arange(0, ROWS), channels[None, :]
         row = locate(index, per_length, per_inner, step, inner_jump, outer_jump)
         inside, flat = (index < count)[:, None], index.to(tl.int64)[:, None] * WIDTH + channel
-        normed = _normed(tl.load(x_ptr + row[:, None] * WIDTH + channel, inside), norm_ptr, eps)
+        normed = normed_row(tl.load(x_ptr + row[:, None] * WIDTH + channel, inside), norm_ptr, eps)
         if values_ptr is not None:
-            values = _biased(tl.dot(normed, to_values), bias_ptr + WIDTH)
+            values = biased(tl.dot(normed, to_values), bias_ptr + WIDTH)
             tl.store(values_ptr + flat, values, inside)
-        x = _biased(tl.dot(normed, weights), bias_ptr)
+        x = biased(tl.dot(normed, to_heads), bias_ptr)
         if cos_ptr is not None:
             position = index - quotient(index, per_length) * length
             x = steps.rotated(x, cos_ptr, sin_ptr, position, HEAD)
@@ -115,7 +129,7 @@ def fused_projection(
         if gate_in_ptr is not None:
             heads = tl.reshape(x, (ROWS * WIDTH // HEAD, HEAD))
             hidden = _activated(tl.dot(heads, gate_in), gate_in_bias_ptr)
-            gate = _biased(tl.dot(hidden, gate_out), gate_out_bias_ptr)
+            gate = biased(tl.dot(hidden, gate_out), gate_out_bias_ptr)
             out = steps.gated(out, tl.reshape(gate, x.shape))
         tl.store(out_ptr + flat, out, inside)
 
@@ -169,21 +183,15 @@ def fused_finish(
     per_inner: Number, step: Number, inner_jump: Number, outer_jump: Number, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
     channels = tl.arange(0, WIDTH)
-    out = _weights(out_ptr, _by_thread(WIDTH), channels, WIDTH)
+    out = weights(out_ptr, by_thread(WIDTH), channels, WIDTH)
     for tile in range(tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0)):
         index, channel = tile * ROWS + tl.arange(0, ROWS), channels[None, :]
         row = locate(index, per_length, per_inner, step, inner_jump, outer_jump)
         inside, place = (index < count)[:, None], x_ptr + row[:, None] * WIDTH + channel
         attended = tl.load(attended_ptr + index.to(tl.int64)[:, None] * WIDTH + channel, inside)
-        x = _biased(tl.dot(attended, out), out_bias_ptr) + tl.load(place, inside)
-        normed = _normed(x, norm_ptr, eps)
-        total = tl.zeros((ROWS, WIDTH), tl.float32)
-        for start in range(0, HIDDEN, _HIDDEN_AT_ONCE):
-            part = start + tl.arange(0, _HIDDEN_AT_ONCE)
-            up = tl.dot(normed, _weights(up_ptr, part, channels, WIDTH))
-            hidden = _activated(up, up_bias_ptr + start)
-            total = tl.dot(hidden, _weights(down_ptr, _by_thread(WIDTH), part, HIDDEN), total)
-        tl.store(place, x + _biased(total, down_bias_ptr), inside)
+        x = biased(tl.dot(attended, out), out_bias_ptr) + tl.load(place, inside)
+        x = with_mlp(x, norm_ptr, eps, up_ptr, up_bias_ptr, down_ptr, down_bias_ptr)
+        tl.store(place, x, inside)
 
 
 def finish_(

@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import sdm.nn
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
@@ -83,6 +84,15 @@ def is_block(module: Module) -> bool:
 
 def is_cell_embedding(module: Module) -> bool:
     return "nan_lin" in dict(module.named_children())
+
+
+def is_attention(module: Module) -> bool:
+    """The module that calls torch's attention, or another backend's."""
+    return isinstance(module, getattr(sdm.nn, "SDPA", ()))
+
+
+def head_sizes(root: Module) -> set[int]:
+    return {each.head_dim for each in root.modules() if hasattr(each, "head_dim")}
 
 
 def block_of(module: Any) -> Block:

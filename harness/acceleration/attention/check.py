@@ -1,0 +1,46 @@
+"""Compares each tiling of the kernel with torch's attention, and so compiles it."""
+
+import functools
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from harness.acceleration.comparison import flaw, noise
+from harness.acceleration.kernels.attention import TILINGS, Tiling, attend
+
+# A wrong guess at the arithmetic has changed as few as one value in 50,000.
+_VALUES = 2**22
+_HEADS = 4
+_LONGEST = 200, 421
+"""Queries and keys: several tiles of each, and a part of one."""
+
+
+@functools.cache
+def flaws(device: torch.device, half: torch.dtype, channels: int, flash: bool) -> dict[Tiling, str]:
+    """Kept for one process, and so for one card and one release of each library."""
+    found = {}
+    for most, tiling in TILINGS.items():
+        queries, keys = (int(min(a - 1, b)) for a, b in zip(most, _LONGEST, strict=True))
+        batch = _VALUES // (_HEADS * queries * channels)
+        sizes = (batch, queries, _HEADS, channels), (batch, keys, 2 * _HEADS, channels)
+        query, both = (
+            (1.5 * noise(size, device, seed)).to(half).transpose(1, 2)
+            for seed, size in enumerate(sizes)
+        )
+        if said := flaw(functools.partial(both_ways, query, *both.chunk(2, 1), flash, tiling)):
+            found[tiling] = said
+    return found
+
+
+def both_ways(
+    query: Tensor, key: Tensor, value: Tensor, flash: bool, tiling: Tiling
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Our result and torch's."""
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION if flash else SDPBackend.CUDNN_ATTENTION):
+        grouped = query.size(1) != key.size(1)
+        expected = F.scaled_dot_product_attention(query, key, value, enable_gqa=grouped)
+    scale = 1 / query.size(-1) ** 0.5
+    yield attend(query, key, value, torch.empty_like(expected), scale, flash, tiling), expected

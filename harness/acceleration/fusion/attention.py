@@ -1,0 +1,58 @@
+"""Puts our attention under a model's attention modules, whose own code still runs."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.nn import Module
+
+from harness.acceleration.fusion import conditions
+from harness.acceleration.fusion.stand_in import StandIn
+from harness.acceleration.omissions import NotCovered, Omissions
+
+if TYPE_CHECKING:
+    from harness.acceleration.attention.exact import ExactAttention
+
+PART = "attention"
+
+
+class SharedAttention:
+    """One for all modules of a model. It imports Triton only when a call can use that."""
+
+    def __init__(self, omissions: Omissions) -> None:
+        self._omissions = omissions
+        self.made: ExactAttention | None = None
+
+    def get(self) -> "ExactAttention":
+        if self.made is None:
+            from harness.acceleration.attention.exact import ExactAttention
+
+            self.made = ExactAttention(self.note)
+        return self.made
+
+    def note(self, reason: str) -> None:
+        self._omissions.note(f"the fused {PART}", reason)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"made": None}
+
+
+class WithExactAttention(StandIn):
+    def __init__(self, name: str, module: Module, attention: SharedAttention) -> None:
+        super().__init__(name, module, "forward")
+        self._attention = attention
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        first = args[0] if args else next(iter(kwargs.values()), None)
+        if not isinstance(first, torch.Tensor) or torch.compiler.is_compiling():
+            return self.own(*args, **kwargs)
+        try:
+            conditions.arithmetic(first.device)
+            conditions.require_no_observer()
+        except conditions.Idle:
+            pass
+        except NotCovered as reason:
+            self._attention.note(str(reason))
+        else:
+            with self._attention.get().in_place_of_torchs():
+                return self.own(*args, **kwargs)
+        return self.own(*args, **kwargs)

@@ -52,6 +52,8 @@ class GraphCache:
         modules: The modules whose weights a function uses.
         max_memory_share: No graph is kept that takes the graphs of all caches on its device
             past this share of the device's memory.
+        max_recording_share: A recording keeps every intermediate result until the call ends. It
+            is given up where those would take more than this share. By default `max_memory_share`.
         verify: Also runs every Nth replay eagerly, and compares the two. On a
             difference it warns, answers with the eager result and drops the graph.
         warn: Warns once if many calls have passed and none was replayed.
@@ -73,11 +75,15 @@ class GraphCache:
         backend: Backend | None = None,
         verify: int = 0,
         warn: bool = True,
+        max_recording_share: float | None = None,
     ) -> None:
         if not callable(target):
             raise TypeError(f"GraphCache wraps a module or a function, not {type(target).__name__}")
-        if not 0 < max_memory_share <= 1:
-            raise ValueError(f"max_memory_share must be in (0, 1], not {max_memory_share}")
+        recording_share = max_memory_share if max_recording_share is None else max_recording_share
+        shares = {"max_memory_share": max_memory_share, "max_recording_share": recording_share}
+        for name, share in shares.items():
+            if not 0 < share <= 1:
+                raise ValueError(f"{name} must be in (0, 1], not {share}")
         if not isinstance(verify, int) or verify < 0:
             raise ValueError(f"verify must be a whole number of replays, or 0, not {verify}")
         self._verify, self._warn = verify, warn
@@ -89,7 +95,7 @@ class GraphCache:
         self._modules = [*modules, *([owner] if isinstance(owner, Module) else [])]
         self._guarded = guarded
         self._policy = policy or (Payback() if guarded else Trial())
-        self._max_memory_share = max_memory_share
+        self._shares = max_memory_share, recording_share
         self._backend = backend or CudaBackend()
         self._removed = False
         self._start_empty()
@@ -253,7 +259,7 @@ class GraphCache:
         if self._dispatcher is None:
             device_type = self._backend.device_type
             self._weights = self._weights or Weights(self._modules, self._module, device_type)
-            options = self._guarded, self._max_memory_share, self._verify
+            options = self._guarded, *self._shares, self._verify
             self._dispatcher = Dispatcher(
                 Target(self.__wrapped__, self._weights, self._policy, self._backend, *options)
             )

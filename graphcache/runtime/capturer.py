@@ -78,7 +78,7 @@ class Capturer:
 
     def _from_recording(self, entry: Entry, call: Call, scope: Scope) -> Any:
         target, timing = self._target, entry.stats.fastest
-        limits = target.budget_bytes(entry), self._apart
+        limits = int(target.max_recording_share * entry.device_bytes), self._apart
         tracer = Tracer(call, target.weights.tensors, *limits, target.clock)
         started = target.clock()
         result = tracer.record(target.function)

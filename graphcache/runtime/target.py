@@ -23,6 +23,7 @@ class Target:
     backend: Backend
     guarded: bool
     max_memory_share: float
+    max_recording_share: float
     verify: int
     entries: Entries = field(default_factory=Entries)
     refusals: set[str] = field(default_factory=set)

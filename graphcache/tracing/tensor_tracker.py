@@ -55,6 +55,11 @@ class TensorTracker:
         self._at_address[address].append(tensor)
         return slot
 
+    def let_go(self) -> None:
+        """Of every tensor, once the recording is given up."""
+        for held in (self._known, self._on_host, self._at_address):
+            held.clear()
+
     def add_foreign(self, tensor: Tensor) -> Slot:
         self._storages.add(storage_of(tensor))
         self.foreign.add(storage_of(tensor))

@@ -103,6 +103,9 @@ class Tracer:
     def decline(self, reason: str) -> None:
         self.refusal = self.refusal or reason
         self.listening = False
+        if hasattr(self, "_tracker"):  # The rest of the call needs the memory.
+            self._tracker.let_go()
+            self.tape.steps, self.tape.fixed = [], {}
 
     def host_read(self, read: Callable[[Tensor], Any], tensor: Tensor) -> Any:
         with self._stepping_aside():

@@ -1,10 +1,34 @@
 """How a kernel is compared with eager before its first use."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+from harness.acceleration.omissions import NotCovered
+
+R = TypeVar("R")
+
+
+def once(check: Callable[..., R]) -> Callable[..., R]:
+    """For a check whose first argument is a device.
+
+    Its verdict lasts for the process, and so for one card and one release of each library.
+    """
+    verdicts: dict[tuple[Any, ...], R] = {}
+
+    @functools.wraps(check)
+    def verdict(*key: Any) -> R:
+        if key not in verdicts:
+            with torch.cuda.device(key[0]), torch.inference_mode():
+                if torch.cuda.is_current_stream_capturing():
+                    raise NotCovered("its kernels cannot be checked inside a capture")
+                verdicts[key] = check(*key)
+        return verdicts[key]
+
+    return verdict
 
 
 def noise(shape: tuple[int, ...], device: torch.device, seed: int = 0) -> Tensor:

@@ -19,7 +19,7 @@ from harness.scores import gates
 from harness.scores.gates import Gate
 from harness.scores.summary import Summary
 from harness.scores.timing import infer_s, train_s
-from harness.store.records import GraphsRecord, LayoutState
+from harness.store.records import DatasetResult, LayoutState
 from harness.store.run import Run
 from harness.store.schema import to_json
 
@@ -167,7 +167,7 @@ def datasets(run: Run, summary: Summary) -> Table:
         row = [dataset, str(figures[0].splits), f"{1000 * figures[0].baseline_mean_s:.0f}"]
         row += [f"{interval(each)}, {verdict(each)}" for each in figures]
         row += [f"{each.total_speedups[dataset]:.2f}x" for each in comparisons.values()]
-        rows.append(row + [_decisions(run.results[dataset].graphs[name]) for name in cached])
+        rows.append(row + [_decisions(run.results[dataset], name) for name in cached])
     header = ["dataset", "splits", f"{summary.baseline}, ms", *comparisons]
     header += [f"{name} with its fit" for name in comparisons]
     return Table(header + [f"graphs of {name}" for name in cached], rows)
@@ -181,13 +181,14 @@ def by_speedup(summary: Summary) -> list[str]:
     return sorted(speedups, key=speedups.__getitem__, reverse=True)
 
 
-def _decisions(graphs: GraphsRecord) -> str:
+def _decisions(result: DatasetResult, variant: str) -> str:
+    graphs = result.graphs[variant]
     captured = Counter(layout.state for layout in graphs.layouts if layout.pool_bytes)
     if captured:
         states = (
             f"{n} {'on ' * (state == LayoutState.TRIAL)}{state}" for state, n in captured.items()
         )
-        return f"{', '.join(states)}; {mebibytes(graphs.held_bytes)} MiB"
+        return f"{', '.join(states)}; {mebibytes(result.peak_graph_bytes(variant))} MiB"
     if all(layout.state == LayoutState.BYPASSED for layout in graphs.layouts):
         return "none (bypassed)"
     return "none (compute-bound)" if any(x.compute_bound for x in graphs.layouts) else "none"

@@ -174,7 +174,7 @@ def _add_costs(figures: VariantFigures, run: Run, own: pd.DataFrame, name: str) 
     figures.summed_train_s = float(own["time_train_s"].sum()) / len(run.replicates)
     rows = [row for result in run.results.values() for row in result.rows_of(name)]
     figures.peak_memory_bytes = peak_memory(rows)
-    figures.graph_bytes_held = {d: r.graphs[name].held_bytes for d, r in run.results.items()}
+    figures.graph_bytes_held = {d: r.peak_graph_bytes(name) for d, r in run.results.items()}
     figures.errors = own.groupby("dataset", sort=False)["metric_error"].mean().to_dict()
     results = list(run.results.values())
     figures.packages = results[0].workers[name].packages

@@ -168,6 +168,11 @@ class DatasetResult:
     def rows_of(self, variant: str) -> list[SplitRecord]:
         return [row for row in self.rows if row.variant == variant]
 
+    def peak_graph_bytes(self, variant: str) -> Bytes:
+        """The most that its graphs held after any split."""
+        held = (row.graph_bytes or 0 for row in self.rows_of(variant))
+        return max([self.graphs[variant].held_bytes, *held])
+
     def is_whole(self, dataset: Dataset, variants: list[str]) -> bool:
         """Whether it has each variant's plausible times on each split of this very data."""
         variants = [name for name in variants if name not in (self.out_of_memory or ())]

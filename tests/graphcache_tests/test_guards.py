@@ -1,6 +1,7 @@
 """Guarded replay against eager, on equal shapes with other content."""
 
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -9,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphcache import State, opaque
+from graphcache.backends.cuda import CudaBackend
 from graphcache.context import current
 from graphcache.host import HostBackend
 from graphcache.runtime.guarded_graph import GuardedGraph
 from graphcache.tracing.intercept import intercepted
 
-from .support import assert_same_bits, cached, captured, guarded, network
+from .support import assert_same_bits, backend_for, cached, captured, guarded, network
 
 
 def assign_through_mask(x):
@@ -324,3 +326,24 @@ def test_a_nested_cache_keeps_one_graph_for_all_outer_layouts_and_failed_guesses
         assert_same_bits(outer(x), function(x, reference))
     assert [(stats.replays, stats.guard_failures) for stats in outer.stats()] == [(1, 0), (1, 1)]
     assert [stats.replays for stats in piece.stats()] == [7]
+
+
+def test_a_recording_that_outgrows_its_share_lets_go_of_its_results(device):
+    alive = []
+
+    def function(x):
+        results = []
+        for _ in range(8):
+            x = x + 1
+            results.append(weakref.ref(x))
+        alive.append(sum(each() is not None for each in results))
+        return x
+
+    x = torch.zeros(2**18, device=device)
+    total = (backend_for(device) or CudaBackend()).device_bytes(x.device)
+    cache = guarded(function, device, max_recording_share=2.5 * x.nbytes / total)
+    captured(cache, x)
+    assert (alive, cache.refusals) == (
+        [1] * 3,
+        {"its intermediate results exceed the memory bound"},
+    )

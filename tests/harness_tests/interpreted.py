@@ -3,6 +3,7 @@
 The interpreter is chosen when Triton is imported, so this has a process of its own.
 """
 
+import itertools
 import json
 import math
 
@@ -13,7 +14,7 @@ from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
 from harness.acceleration.comparison import noise
-from harness.acceleration.kernels import activations, attention, cells, pointwise, products
+from harness.acceleration.kernels import activations, attention, cells, on_chip, pointwise, products
 from harness.acceleration.kernels.pointwise import Heads
 from harness.acceleration.kernels.rows import Rows
 from harness.acceleration.upstream.network import Linear, Norm
@@ -153,19 +154,29 @@ def fused_finish():
 
 
 def exact_attention():
-    for most, tiling in attention.TILINGS.items():
-        queries, keys = min(most[0] - 1, 70), min(most[1] - 1, 300)
-        query = random(2, queries, 2, 32).transpose(1, 2)
-        key, value = random(2, keys, 2, 32).transpose(1, 2).chunk(2, 1)
-        for flash in (False, True):
+    for channels, flash in itertools.product((32, 64), (False, True)):
+        for most, tiling in attention.tilings(channels, flash).items():
+            queries, keys = min(most[0] - 1, 70), min(most[1] - 1, 300)
+            query = random(2, queries, 2, channels).transpose(1, 2)
+            key, value = random(2, keys, 2, channels).transpose(1, 2).chunk(2, 1)
             out = torch.full_like(query, torch.nan)
-            attention.attend(query, key, value, out, 32**-0.5, flash, tiling)
+            attention.attend(query, key, value, out, channels**-0.5, flash, tiling)
             yield out, attended(query, key, value)
+
+
+def fused_query_attention():
+    x, norm, weights = tokens(), Norm(random(128).float(), EPS), layer(128, 128)
+    key, value = random(2, 2, 5, 128, 4, 32)
+    query = normed(linear(normed(x, norm.weight), weights).unflatten(-1, (4, 32)))
+    expected = attended(*(each.transpose(-3, -2) for each in (query, key, value)))
+    for flash in (False, True):
+        found = on_chip.attend(Rows.of(x), norm, weights, EPS, key, value, flash)
+        yield found, expected.transpose(-3, -2).flatten(-2)
 
 
 KERNELS = [
     fused_activations, fused_residual_norm, fused_heads, fused_gate, fused_fourier_features,
-    fused_cell_sum, fused_projection, fused_finish, exact_attention,
+    fused_cell_sum, fused_projection, fused_finish, exact_attention, fused_query_attention,
 ]  # fmt: skip
 
 

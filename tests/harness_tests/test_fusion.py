@@ -1,6 +1,7 @@
 """Fusion on whole models: the same bits, and the model's own code wherever that has changed."""
 
 import copy
+import math
 import pickle
 import sys
 
@@ -100,7 +101,7 @@ def test_a_new_shape_compiles_nothing(monkeypatch):
 
     model = wide("cuda")
     twin, compiled = copy.deepcopy(model), []
-    shapes = (3, 1), (16, 16), (49, 12), (1024, 1), (1537, 28), (3072, 64)
+    shapes = (6, 1), (16, 16), (49, 12), (1024, 1), (1537, 28), (3072, 64), (200, 140)
     expected = [predict(twin, *shape) for shape in shapes]
     with torch.autocast("cuda", torch.float16):
         Fusion(model).prepare()
@@ -190,6 +191,29 @@ def test_fp32_and_other_models_pass_through_and_say_so():
         fusion.prepare()
         assert any(reason in each.reason for each in fusion.stats())
         assert all(each.state is State.DECLINED for each in modules(fusion.stats()))
+
+
+@gpu
+@pytest.mark.parametrize("attention", ["auto", "flash"])
+@pytest.mark.parametrize("changed", [False, True])
+def test_our_attention_serves_other_models_and_changed_blocks(changed, attention):
+    model = wide("cuda", name="KumoTabular" if changed else "TabICLv2")
+    for block in model.modules() if changed else ():
+        if hasattr(block, "post_attn_norm"):
+            block.post_attn_norm = torch.nn.Tanh()
+    task, chosen = "regression", Model(num_estimators=4, attention=attention)
+    sides = Graphs("none", {task: copy.deepcopy(model)}), Graphs("none", {task: model}, fused=True)
+    features = samples.sample_table(700, None)
+    target = features.pop(TARGET)
+    for way in Inference:
+        expected, found = (
+            Predictor(chosen, torch.device("cuda", 0), side, lambda *_: 4)
+            .fit(features[200:], target[200:], None, way)(features[:200])
+            for side in sides
+        )  # fmt: skip
+        assert found.tobytes() == expected.tobytes()
+    fused = next(each.modules for each in sides[1].fusion() if each.reason is None)
+    assert [name for name in fused if "cell_embedding" not in name] == ["attention"]
 
 
 class Halved(torch.nn.GELU):
@@ -303,18 +327,29 @@ def test_it_comes_off_and_can_be_left_off_or_copied(device):
         assert b"harness" not in pickle.dumps(model)
 
 
-LEVELS = st.lists(st.integers(-3, 9) | st.just(2**62), min_size=1, max_size=6, unique=True)
+def levels_of(dtype):
+    numbers = st.integers(-3, 9)
+    if dtype.is_floating_point:
+        numbers = st.sampled_from([-1.5, 0.0, 0.1, 2.0, 1e30, math.inf, -0.0, math.nan])
+    elif dtype is torch.int64:
+        numbers |= st.just(2**62)
+    levels = st.lists(numbers, min_size=1, max_size=5, unique_by=repr)
+    return st.tuples(levels, levels, st.just(dtype))
 
 
-@settings(max_examples=60)
-@given(st.lists(st.tuples(LEVELS, LEVELS), min_size=2, max_size=5), st.integers(1, 3), st.data())
+COLUMNS = st.sampled_from([torch.int8, torch.int64, torch.float64]).flatmap(levels_of)
+
+
+@settings(max_examples=100)
+@given(st.lists(COLUMNS, min_size=1, max_size=5), st.integers(1, 3), st.data())
 def test_levels_are_aligned_on_all_columns_at_once_as_they_are_one_by_one(
     device, columns, min_frequency, data
 ):
+    columns = 4 * columns
     random = np.random.default_rng(data.draw(st.integers(0, 99)))
 
     def table(side, rows):
-        own = [torch.tensor(column[side], device=device) for column in columns]
+        own = [torch.tensor(column[side], dtype=column[2], device=device) for column in columns]
         codes = np.stack([random.integers(-1, len(each), rows) for each in own], axis=1)
         codes = torch.tensor(codes, dtype=torch.int32, device=device)
         return sdm.TableTensor(categorical=sdm.CategoricalTensor(codes, own))

@@ -15,7 +15,7 @@ from sdm.nn import GatedLogScale, LogScale, RotaryEmbedding  # noqa: E402
 
 from harness.acceleration import comparison  # noqa: E402
 from harness.acceleration.fusion import check  # noqa: E402
-from harness.acceleration.fusion.stages import STAGES, Stages, has_product_kernels  # noqa: E402
+from harness.acceleration.fusion.stages import STAGES, Prepared, Stages, has_product_kernels  # noqa: E402
 from harness.acceleration.kernels import cells, pointwise, products  # noqa: E402
 from harness.acceleration.kernels.activations import activations, every_half  # noqa: E402
 from harness.acceleration.kernels.arithmetic import log_scaled  # noqa: E402
@@ -107,7 +107,7 @@ def test_each_stage_with_wide_weights_infinities_and_nan(kind, stage, half):
             depths.append((frozenset(STAGES), half))
         for with_products, dtype in depths:
             for x in inputs(kind[0], half):
-                stages = Stages(block_of(probe), half, with_products)
+                stages = Stages(Prepared(block_of(probe)), half, with_products)
                 assert_same(check.both_ways(probe, stages, stage, x.to(dtype)))
 
 

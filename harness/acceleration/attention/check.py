@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from harness.acceleration.comparison import flaw, noise
-from harness.acceleration.kernels.attention import TILINGS, Tiling, attend
+from harness.acceleration.comparison import flaw, noise, once
+from harness.acceleration.kernels.attention import Tiling, attend, tilings
 
 # A wrong guess at the arithmetic has changed as few as one value in 50,000.
 _VALUES = 2**22
@@ -18,13 +18,14 @@ _LONGEST = 200, 421
 """Queries and keys: several tiles of each, and a part of one."""
 
 
-@functools.cache
+@once
 def flaws(device: torch.device, half: torch.dtype, channels: int, flash: bool) -> dict[Tiling, str]:
-    """Kept for one process, and so for one card and one release of each library."""
     found = {}
-    for most, tiling in TILINGS.items():
+    for most, tiling in tilings(channels, flash).items():
         queries, keys = (int(min(a - 1, b)) for a, b in zip(most, _LONGEST, strict=True))
         batch = _VALUES // (_HEADS * queries * channels)
+        if keys > queries:  # The keys would take many times the memory.
+            batch = min(batch, 4 * _VALUES // (_HEADS * keys * channels))
         sizes = (batch, queries, _HEADS, channels), (batch, keys, 2 * _HEADS, channels)
         query, both = (
             (1.5 * noise(size, device, seed)).to(half).transpose(1, 2)
@@ -39,8 +40,12 @@ def both_ways(
     query: Tensor, key: Tensor, value: Tensor, flash: bool, tiling: Tiling
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Our result and torch's."""
+    expected = torchs(query, key, value, flash=flash)
+    scale = query.size(-1) ** -0.5
+    yield attend(query, key, value, torch.empty_like(expected), scale, flash, tiling), expected
+
+
+def torchs(query: Tensor, key: Tensor, value: Tensor, *, flash: bool) -> Tensor:
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION if flash else SDPBackend.CUDNN_ATTENTION):
         grouped = query.size(1) != key.size(1)
-        expected = F.scaled_dot_product_attention(query, key, value, enable_gqa=grouped)
-    scale = 1 / query.size(-1) ** 0.5
-    yield attend(query, key, value, torch.empty_like(expected), scale, flash, tiling), expected
+        return F.scaled_dot_product_attention(query, key, value, enable_gqa=grouped)

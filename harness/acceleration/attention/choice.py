@@ -1,4 +1,4 @@
-"""Which of torch's kernels would serve a call, and whether ours can match it and be quicker.
+"""Which of torch's kernels would serve a call, and whether ours can match it.
 
 Private name: `_fused_sdp_choice`, the very function by which torch chooses.
 """
@@ -19,9 +19,6 @@ HEAD_CHANNELS = (16, 32, 64)
 # not give each multiprocessor so many programs.
 UNSPLIT_KEYS, _FLASH_QUERIES, _FLASH_PROGRAMS = 256, 64, 1.6
 _MAX_BATCH = 65_535
-# From so many scores in heads of 64 channels, torch's kernel is the quicker. By arithmetic, so
-# whether it is FlashAttention.
-_TORCHS_FROM = {False: 8e9, True: float("inf")}
 
 
 class Shape(NamedTuple):
@@ -41,9 +38,9 @@ def is_flash(shape: Shape, device: torch.device, half: torch.dtype) -> bool:
     return found
 
 
-def is_torch_quicker(shape: Shape, flash: bool) -> bool:
-    scores = shape.batch * shape.heads * shape.queries * shape.keys
-    return shape.channels == 64 and scores > _TORCHS_FROM[flash]
+def is_usually_flash(channels: int, device: torch.device, half: torch.dtype) -> bool:
+    """For a call of no special shape, under the current settings."""
+    return is_flash(Shape(64, 4, 4, 128, 128, channels), device, half)
 
 
 @functools.lru_cache(maxsize=1024)

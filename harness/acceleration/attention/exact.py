@@ -71,8 +71,8 @@ class ExactAttention:
     def prepare(self, device: torch.device, half: torch.dtype, channels: int) -> None:
         """Compiles and checks every tiling, for the kernel that torch takes now."""
         try:
-            flash = choice.is_flash(Shape(64, 4, 4, 128, 128, channels), device, half)
-            for said in _flaws(device, half, channels, flash).values():
+            flash = choice.is_usually_flash(channels, device, half)
+            for said in check.flaws(device, half, channels, flash).values():
                 self._on_refusal(_refusal(said))
         except NotCovered as reason:
             self._on_refusal(str(reason))
@@ -90,7 +90,7 @@ class ExactAttention:
         enable_gqa: bool = False,
         **others: Any,
     ) -> Tensor | None:
-        """None where torch's is the quicker, or where it has nothing to do or would refuse."""
+        """None for a call that is not for a GPU's inference, or that has nothing to do."""
         given = query, key, value
         if not all(type(x) is Tensor and x.is_cuda and x.dim() == 4 and x.numel() for x in given):
             return None
@@ -104,12 +104,10 @@ class ExactAttention:
             return None
         half = _half_type(given)
         flash = choice.is_flash(shape, query.device, half)
-        if choice.is_torch_quicker(shape, flash):
-            return None
-        tiling = tiling_for(queries, shape.keys)
-        if said := _flaws(query.device, half, channels, flash).get(tiling):
+        tiling = tiling_for(queries, shape.keys, channels, flash)
+        if said := check.flaws(query.device, half, channels, flash).get(tiling):
             raise NotCovered(_refusal(said))
-        scale = 1 / math.sqrt(channels) if scale is None else scale
+        scale = channels**-0.5 if scale is None else scale
         query, key, value = (x if x.dtype is half else x.to(half) for x in given)
         if not (0 < scale < math.inf and all(map(_is_aligned, (query, key, value)))):
             raise NotCovered("no kernel takes its scale or its inputs' strides")
@@ -127,19 +125,6 @@ class _InPlaceOfTorchs(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_attention = func is torch._C._nn.scaled_dot_product_attention
         return (self._attention if is_attention else func)(*args, **(kwargs or {}))
-
-
-_checked: set[Any] = set()
-
-
-def _flaws(*key: Any) -> dict[Any, str]:
-    if key not in _checked:
-        with torch.cuda.device(key[0]), torch.inference_mode():
-            if torch.cuda.is_current_stream_capturing():
-                raise NotCovered("its kernel cannot be checked inside a capture")
-            check.flaws(*key)
-        _checked.add(key)
-    return check.flaws(*key)
 
 
 def _refusal(flaw: str) -> str:

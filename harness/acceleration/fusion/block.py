@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.acceleration.attention import choice
+from harness.acceleration.attention.choice import Shape
 from harness.acceleration.attention.exact import ExactAttention
-from harness.acceleration.fusion import formulas
+from harness.acceleration.fusion import check, formulas
 from harness.acceleration.fusion.formulas import MAX_ATTENTION_BATCH, flat_batch
 from harness.acceleration.fusion.recognition import is_alias
 from harness.acceleration.fusion.stages import Stages
@@ -47,14 +49,32 @@ def plan(
             result = whole_query.clone(memory_format=torch.contiguous_format)
             target = _rows(result)
         key, value = keys if is_cached else stages.keys_and_values(keys)
-        heads = [stages.queries(queries, key.size(-3)), key, value]
-        attended = _attend(attention, heads, target.shape[:-2])
+        attended = _on_chip(stages, queries, key, value)
+        if attended is None:
+            heads = [stages.queries(queries, key.size(-3)), key, value]
+            attended = _attend(attention, heads, target.shape[:-2])
+            del heads
         entry = result_types[1](key, value) if keep else None
-        del key, value, heads
+        del key, value
         stages.finish(target, attended)
         return (result, entry) if keep else result
 
     return run
+
+
+def _on_chip(stages: Stages, queries: Rows, key: Tensor, value: Tensor) -> Tensor | None:
+    if not stages.attends_on_chip(queries, key, value):
+        return None
+    length = queries.shape[-2]
+    keys, heads, channels = key.shape[-3:]
+    shape = Shape(queries.total // length, heads, heads, length, keys, channels)
+    try:
+        flash = choice.is_flash(shape, key.device, key.dtype)
+        if check.on_chip_flaw(key.device, key.dtype, flash):
+            return None
+    except NotCovered:  # The attention that runs in its place reports the same.
+        return None
+    return stages.attended_on_chip(queries, key, value, flash)
 
 
 def _attend(attention: ExactAttention, given: list[Tensor], batch: tuple[int, ...]) -> Tensor:

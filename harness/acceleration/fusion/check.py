@@ -13,17 +13,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.acceleration.comparison import flaw, noise
+from harness.acceleration.attention.check import torchs
+from harness.acceleration.comparison import flaw, noise, once
 from harness.acceleration.fusion import cells
-from harness.acceleration.fusion.stages import STAGES, Stages, has_product_kernels
-from harness.acceleration.kernels import products
+from harness.acceleration.fusion.stages import STAGES, Prepared, Stages, has_product_kernels
+from harness.acceleration.kernels import on_chip, products
 from harness.acceleration.kernels.activations import activations, every_half
+from harness.acceleration.kernels.pointwise import Heads
 from harness.acceleration.kernels.rows import Rows
+from harness.acceleration.kernels.softmax import KEY_TILE
 from harness.acceleration.upstream import network
 
 # Another order of summation changes one value in some 30,000 in fp16, and in 200,000 in bf16.
 _VALUES = 2**22
 _LENGTH = 64
+_EPS = 1e-6
 
 
 @dataclass
@@ -46,7 +50,9 @@ def of_block(probe: Any, device: torch.device, half: torch.dtype) -> Verdict:
         stage: str, fused: frozenset[str], examples: int, dtype: torch.dtype
     ) -> str | None:
         x = noise((_LENGTH, examples, kind.channels), device).to(dtype).transpose(0, 1)
-        return flaw(functools.partial(both_ways, probe, Stages(own, half, fused), stage, x))
+        return flaw(
+            functools.partial(both_ways, probe, Stages(Prepared(own), half, fused), stage, x)
+        )
 
     for stage in STAGES:
         for dtype in (half, torch.float32):
@@ -63,6 +69,29 @@ def of_block(probe: Any, device: torch.device, half: torch.dtype) -> Verdict:
         else:
             verdict.with_products |= {stage}
     return verdict
+
+
+@once
+def on_chip_flaw(device: torch.device, half: torch.dtype, flash: bool) -> str | None:
+    """Against the queries' own kernel, which `of_block` has checked, and torch's attention."""
+    width, head, keys = products.WIDTH.value, products.HEAD.value, KEY_TILE.value
+    length = 200
+    examples = _VALUES // (length * width)
+    x = noise((length, examples, width), device).to(half).transpose(0, 1)
+    key, value = (1.5 * noise((2, examples, keys, width // head, head), device, 1)).to(half)
+    norm = network.Norm(noise((width,), device, 2), _EPS)
+    weight = noise((width, width), device, 3) / width**0.5
+    layer = network.Linear(weight.to(half), noise((width,), device, 4).to(half))
+    rows = Rows.of(x)
+    assert rows is not None
+
+    def pairs() -> Iterator[tuple[Tensor, Tensor]]:
+        query = products.queries(rows, norm, layer, Heads(head, None, None, _EPS), None)
+        expected = torchs(*(each.transpose(1, 2) for each in (query, key, value)), flash=flash)
+        found = on_chip.attend(rows, norm, layer, _EPS, key, value, flash)
+        yield found, expected.transpose(1, 2).flatten(-2)
+
+    return flaw(pairs)
 
 
 def of_cells(probe: Any, method: str, device: torch.device, half: torch.dtype) -> Verdict:

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphcache.runtime.weights import Weights
+from graphcache.tensors.layout import address_of
 from harness.acceleration.fusion.sizes import PRIMES, Sizes
 from harness.acceleration.fusion.trace import Steps, Trace
 from harness.acceleration.omissions import NotCovered
@@ -18,6 +19,7 @@ from harness.acceleration.upstream.network import failing_on_a_sample
 Formula = Callable[[Trace, dict[str, Any]], object]
 _PLAIN = (type(None), bool, int, float, str)
 _PADDING = 8
+_MAX_RECENT = 64
 _MAX_PATHS = 8
 """Of one form of call. Code that takes more decides by the exact size, and is not followed."""
 
@@ -90,8 +92,21 @@ class _Call:
 def is_alias(left: Tensor, right: Tensor) -> bool:
     if left is right:
         return True
-    alike = left.data_ptr() == right.data_ptr() and left.shape == right.shape
+    alike = address_of(left) == address_of(right) and left.shape == right.shape
     return alike and left.stride() == right.stride()
+
+
+def _outline(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return type(value), value.shape, value.dtype
+    if isinstance(value, tuple):
+        return type(value), *map(_outline, value)
+    return type(value), value if isinstance(value, _PLAIN) else None
+
+
+def _aliases(arguments: Mapping[str, Any]) -> Iterator[tuple[bool, bool]]:
+    tensors = [each for each in arguments.values() if type(each) is Tensor]
+    return ((a is b, is_alias(a, b)) for a, b in itertools.combinations(tensors, 2))
 
 
 class _Path(NamedTuple):
@@ -111,6 +126,8 @@ class Recogniser:
         self._fixed_dims = fixed_dims
         self._classes = list({type(each) for each in probe.modules()})
         self._paths: dict[Hashable, list[_Path]] = {}
+        self._recent: dict[Hashable, _Path] = {}
+        """By all of a call that `_Call` reads. A network's layers repeat it."""
         self._places: dict[tuple[int, str], dict[str, Any]] = {}
         self._namespaces: list[dict[str, Any]] = []
         self._names: list[str] = []
@@ -123,17 +140,26 @@ class Recogniser:
         """
         if not all(map(operator.is_, self._read_globals(), self._values)):
             self._paths.clear()
+            self._recent.clear()
             self._watch({})
-        call = _Call(arguments, self._fixed_dims)
+        key = setting, *arguments, *map(_outline, arguments.values()), *_aliases(arguments)
+        if (path := self._recent.get(key)) is None:
+            path = self._path(_Call(arguments, self._fixed_dims), setting)
+            if len(self._recent) >= _MAX_RECENT:
+                self._recent.clear()
+            self._recent[key] = path
+        if path.refusal:
+            raise NotCovered(path.refusal)
+        return path.result_types
+
+    def _path(self, call: _Call, setting: Hashable) -> _Path:
         paths = self._paths.setdefault((call.form, setting), [])
         path = next((each for each in paths if each.is_taken(call.sizes)), None)
         if path is None:
             if len(paths) >= _MAX_PATHS:
                 raise NotCovered("it takes another path at nearly every size")
             paths.append(path := self._compare(call))
-        if path.refusal:
-            raise NotCovered(path.refusal)
-        return path.result_types
+        return path
 
     def _compare(self, call: _Call) -> _Path:
         sizes, steps, probe = Sizes(call.sizes), Steps(), self._probe

@@ -1,5 +1,6 @@
 """Runs one module's work on fused kernels, and leaves to the module each call that they lack."""
 
+import contextlib
 import functools
 import inspect
 from collections import Counter
@@ -78,6 +79,7 @@ class Replacement(StandIn):
         self._likeness = _likeness(self.module)
         self._recognisers.pop(self._likeness, None)  # Its class may be what has changed.
         self._recogniser: Recogniser | None = None
+        self._prepared: Any = None
         parameters = [
             *inspect.signature(getattr(type(self.module), self.method)).parameters.values()
         ]
@@ -91,7 +93,7 @@ class Replacement(StandIn):
     def prepare(self) -> None:
         """Compiles and checks the kernels, if the module computes what they do."""
         try:
-            self._verdict({}, is_sample=True)
+            self._prepare_more(self._verdict({}, is_sample=True))
         except Idle:
             pass
         except NotCovered as reason:
@@ -162,6 +164,9 @@ class Replacement(StandIn):
             if path and part._compiled_call_impl is not None:
                 raise NotCovered(f"its {path} is compiled")
 
+    def _prepare_more(self, verdict: "Verdict") -> None:
+        """The kernels whose check depends on more than the module."""
+
     def _probe(self) -> Any:
         return network.bare_copy(self.module, StandIn)
 
@@ -189,6 +194,19 @@ class Replacement(StandIn):
 class FusedBlock(Replacement):
     read, call = network.block_of, network.call_block
 
+    def _prepare_more(self, verdict: "Verdict") -> None:
+        from harness.acceleration.attention import choice
+        from harness.acceleration.fusion import check, stages
+
+        kind, half = self._weights.kind, torch.get_autocast_dtype("cuda")
+        if stages.has_plain_queries(kind) and "queries" in verdict.with_products:
+            with contextlib.suppress(NotCovered):  # The attention itself reports that.
+                flash = choice.is_usually_flash(kind.channels // kind.heads, self._device, half)
+                if said := check.on_chip_flaw(self._device, half, flash):
+                    self._omissions.note(
+                        f"the queries' attention on the chip of {self.name}", f"its kernels {said}"
+                    )
+
     def _sample(self, half: torch.dtype) -> dict[str, Any]:
         tokens = torch.empty(2, 2, self._weights.kind.channels, dtype=half, device=self._device)
         return {"query": tokens, "key_value": tokens.clone()}
@@ -207,7 +225,8 @@ class FusedBlock(Replacement):
         from harness.acceleration.fusion import block, stages
 
         half = torch.get_autocast_dtype("cuda")
-        fused = stages.Stages(self._weights, half, verdict.with_products)
+        self._prepared = self._prepared or stages.Prepared(self._weights)
+        fused = stages.Stages(self._prepared, half, verdict.with_products)
         return block.plan(fused, self._attention.get(), arguments, self._result_types)
 
 

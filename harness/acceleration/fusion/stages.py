@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.acceleration.kernels import pointwise, products
+from harness.acceleration.kernels import on_chip, pointwise, products
 from harness.acceleration.kernels.pointwise import Heads
 from harness.acceleration.kernels.rows import Rows
 from harness.acceleration.upstream.network import Block, BlockKind, HeadSteps, Linear, Norm
@@ -26,6 +26,10 @@ def has_product_kernels(kind: BlockKind, device: torch.device) -> bool:
     )
 
 
+def has_plain_queries(kind: BlockKind) -> bool:
+    return not (kind.rotates or kind.scales)
+
+
 class _Layers(NamedTuple):
     """A block's linear layers in half precision, with flat weights."""
 
@@ -37,12 +41,27 @@ class _Layers(NamedTuple):
     gate: tuple[Linear, Linear] | None
 
 
+class Prepared:
+    """What stays the same while a block's weights stay where they are. It holds no copy."""
+
+    def __init__(self, own: Block) -> None:
+        self.own = own
+        layers = [own.joint, own.out, own.up, own.down, *(own.gate or ())]
+        weights = [layer.weight.detach().view(-1) for layer in layers]
+        biases = [layer.bias.detach() for layer in layers]
+        self.flat = weights + biases
+        self.sizes: list[int] = []
+        for joint, *others in (map(Tensor.numel, weights), map(Tensor.numel, biases)):
+            self.sizes += joint // 3, joint - joint // 3, *others  # The queries' part comes first.
+
+
 class Stages:
     """For one call of a block. It reads the weights anew, and so sees every change to them."""
 
-    def __init__(self, own: Block, half: torch.dtype, with_products: frozenset[str]) -> None:
+    def __init__(self, block: Prepared, half: torch.dtype, with_products: frozenset[str]) -> None:
         """`with_products` are the stages whose matrix products may be fused too."""
-        self.own, self.kind, self.half, self._with_products = own, own.kind, half, with_products
+        self.own, self.kind, self.half = block.own, block.own.kind, half
+        self._block, self._with_products = block, with_products
         self._rotations: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def queries(self, rows: Rows, keys: int) -> Tensor:
@@ -59,6 +78,16 @@ class Stages:
             hidden = F.gelu(_linear(queries.flatten(0, -2), layers.gate[0]))
             return pointwise.gate_(queries, _linear(hidden, layers.gate[1]), scale, scaled.keys)
         return queries
+
+    def attends_on_chip(self, rows: Rows, key: Tensor, value: Tensor) -> bool:
+        is_plain = has_plain_queries(self.kind)
+        return (
+            is_plain and self._takes_products("queries", rows) and on_chip.takes(rows, key, value)
+        )
+
+    def attended_on_chip(self, rows: Rows, key: Tensor, value: Tensor, flash: bool) -> Tensor:
+        norm, eps = _in_fp32(self.own.query_norm), self.own.query_steps.eps
+        return on_chip.attend(rows, norm, self._layers.query, eps, key, value, flash)
 
     def keys_and_values(self, rows: Rows) -> tuple[Tensor, Tensor]:
         norm, layer = _in_fp32(self.own.key_value_norm), self._layers.key_value
@@ -88,14 +117,7 @@ class Stages:
     @functools.cached_property
     def _layers(self) -> _Layers:
         """Cast together: on a small table, a launch costs more than the cast of a layer."""
-        own = self.own
-        layers = [own.joint, own.out, own.up, own.down, *(own.gate or ())]
-        weights = [layer.weight.view(-1) for layer in layers]
-        biases = [layer.bias for layer in layers]
-        sizes: list[int] = []
-        for joint, *others in (map(Tensor.numel, weights), map(Tensor.numel, biases)):
-            sizes += joint // 3, joint - joint // 3, *others  # The queries' part comes first.
-        parts = torch.cat(weights + biases).to(self.half).split_with_sizes(sizes)
+        parts = torch.cat(self._block.flat).to(self.half).split_with_sizes(self._block.sizes)
         query, key_value, out, up, down, *gate = map(Linear, parts, parts[len(parts) // 2 :])
         return _Layers(query, key_value, out, up, down, (gate[0], gate[1]) if gate else None)
 

@@ -1,21 +1,25 @@
 """Attention without a mask, with the bits of cuDNN's Hopper kernel or of FlashAttention-2."""
 
 import ctypes
+import functools
 import math
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.acceleration.kernels import softmax
-from harness.acceleration.kernels.arithmetic import Number, Pointer
+from harness.acceleration.kernels.arithmetic import Number, Pointer, Tile
 from harness.acceleration.kernels.launch import launch
 from harness.acceleration.kernels.rows import blocks
 from harness.acceleration.kernels.softmax import KEY_TILE
 
 ALIGNMENT = tl.constexpr(8)
 """Strides are passed in so many elements, so that Triton knows its loads to be aligned."""
+_DESCRIBED_FROM = 1500
+"""Keys. With fewer, the host is the limit."""
 _STRIDES = [f"{name}_{dim}" for name in ("q", "k", "v", "out") for dim in ("batch", "head", "row")]
 
 
@@ -27,24 +31,40 @@ class Tiling(NamedTuple):
     warps: int
     stages: int = 1
     registers: int | None = None
+    described: bool = False
+    """Whether Hopper's copy engine loads the keys and values. That costs the host more."""
 
 
-# By the most queries and keys that each is for. The first that fits serves.
-TILINGS = {
-    (16, 16): Tiling(16, 16, False, 1),
-    (16, 32): Tiling(16, 32, False, 1),
-    (32, 32): Tiling(32, 32, False, 2),
-    (16, 128): Tiling(16, 128, False, 1),
-    (math.inf, 64): Tiling(64, 64, False, 4),
-    (math.inf, 128): Tiling(64, 128, False, 4),
-    (math.inf, math.inf): Tiling(64, 128, True, 4, 3),
-}
+@functools.cache
+def tilings(channels: int, flash: bool) -> dict[tuple[float, float], Tiling]:
+    """By the most queries and keys that each is for. The first that fits serves.
+
+    Each was the quickest of those tried on an H100. All give the same bits.
+    """
+    is_wide = channels > 32
+    found: dict[tuple[float, float], Tiling] = {
+        (16, 16): Tiling(16, 16, False, warps=1),
+        (32, 32): Tiling(32, 32, False, warps=2),
+        (16, 128): Tiling(16, 128, False, warps=1),
+        (math.inf, 64): Tiling(64, 64, False, warps=4),
+        (math.inf, 128): Tiling(64, 128, False, warps=4, registers=None if is_wide else 96),
+    }
+    long = Tiling(64, 128, True, warps=4, stages=3)
+    if is_wide and flash:
+        long = Tiling(128, 128, True, warps=8, stages=2, registers=128)
+    elif is_wide:
+        long = long._replace(stages=2, registers=168)
+    if not flash:  # Only Hopper has cuDNN's arithmetic, so the copy engine is there too.
+        found[math.inf, _DESCRIBED_FROM] = long
+    return found | {(math.inf, math.inf): long._replace(described=not flash)}
 
 
-def tiling_for(queries: int, keys: int) -> Tiling:
-    return next(each for most, each in TILINGS.items() if queries <= most[0] and keys <= most[1])
+def tiling_for(queries: int, keys: int, channels: int, flash: bool) -> Tiling:
+    options = tilings(channels, flash).items()
+    return next(each for most, each in options if queries <= most[0] and keys <= most[1])
 
 
+@functools.lru_cache(maxsize=64)
 def exponent_scale(scale: float, flash: bool) -> float:
     """scale * log2(e), rounded as each of the two kernels' launchers rounds it."""
     log2_e = math.log2(math.e)
@@ -55,11 +75,26 @@ def _single(number: float) -> float:
     return ctypes.c_float(number).value
 
 
+@triton.jit
+def _keys(
+    start_ptr: Pointer, tile: Tile, step: Number, desc: Pointer, example: Number, head: Number,
+    at: Number, present: Tile,
+) -> Tile:  # fmt: skip
+    """One tile of keys or values from row `at`, with zeros past the last."""
+    if desc is not None:
+        return tl.reshape(desc.load([example, head, at, 0]), tile.shape)
+    elif present is not None:
+        return tl.load(start_ptr + at * step + tile, present[:, None], 0.0)
+    else:
+        return tl.load(start_ptr + at * step + tile)
+
+
 # out = softmax(scale * q k^T) v, for each example and head. `softmax.py` has the arithmetic.
 # q, out: (batch, heads, queries, CHANNELS);  k, v: (batch, heads / group, keys, CHANNELS)
 @triton.jit(do_not_specialize=["queries", "keys", "heads", "group", *_STRIDES])
 def exact_attention(
-    q_ptr: Pointer, k_ptr: Pointer, v_ptr: Pointer, out_ptr: Pointer, c: Number,
+    q_ptr: Pointer, k_ptr: Pointer, v_ptr: Pointer, out_ptr: Pointer,
+    k_desc: Pointer, v_desc: Pointer, c: Number,
     queries: Number, keys: Number, heads: Number, group: Number,
     q_batch: Number, q_head: Number, q_row: Number, k_batch: Number, k_head: Number, k_row: Number,
     v_batch: Number, v_head: Number, v_row: Number,
@@ -69,12 +104,13 @@ def exact_attention(
 ) -> None:  # fmt: skip
     tiles = tl.cdiv(queries, QUERIES)
     pair, first_row = tl.program_id(0) // tiles, tl.program_id(0) % tiles * QUERIES
-    example, head = (pair // heads).to(tl.int64), pair % heads
-    own, shared, skipped = head.to(tl.int64), (head // group).to(tl.int64), first_row.to(tl.int64)
-    q_ptr += (example * q_batch + own * q_head + skipped * q_row) * ALIGNMENT
-    out_ptr += (example * out_batch + own * out_head + skipped * out_row) * ALIGNMENT
-    k_ptr += (example * k_batch + shared * k_head) * ALIGNMENT
-    v_ptr += (example * v_batch + shared * v_head) * ALIGNMENT
+    example, head = pair // heads, pair % heads
+    key_head = head // group
+    b, h, skipped = example.to(tl.int64), head.to(tl.int64), first_row.to(tl.int64)
+    q_ptr += (b * q_batch + h * q_head + skipped * q_row) * ALIGNMENT
+    out_ptr += (b * out_batch + h * out_head + skipped * out_row) * ALIGNMENT
+    k_ptr += (b * k_batch + key_head.to(tl.int64) * k_head) * ALIGNMENT
+    v_ptr += (b * v_batch + key_head.to(tl.int64) * v_head) * ALIGNMENT
     row, n, channel = tl.arange(0, QUERIES)[:, None], tl.arange(0, KEYS), tl.arange(0, CHANNELS)
     inside = first_row + row < queries
     query = tl.load(q_ptr + (row * q_row * ALIGNMENT + channel), inside, 0.0)
@@ -85,20 +121,21 @@ def exact_attention(
     # The last tile may be partly filled. FlashAttention takes it first, and cuDNN last.
     last = (keys - 1) // KEY_TILE * KEY_TILE if LOOPS else 0
     present = last + n < keys
-    k_last, v_last = k_ptr + last * k_step + k_tile, v_ptr + last * v_step + v_tile
     if FLASH or not LOOPS:
-        key, value = tl.load(k_last, present[:, None], 0.0), tl.load(v_last, present[:, None], 0.0)
+        key = _keys(k_ptr, k_tile, k_step, k_desc, example, key_head, last, present)
+        value = _keys(v_ptr, v_tile, v_step, v_desc, example, key_head, last, present)
         acc, top, sums = softmax.first_tile(query, key, value, present, c, FLASH)
     else:
         acc, top, sums = softmax.no_tile(query, zero=keys >> 31)
     if LOOPS:
         for done in range(0, last, KEY_TILE):
             at = last - KEY_TILE - done if FLASH else done
-            key = tl.load(k_ptr + at * k_step + k_tile)
-            value = tl.load(v_ptr + at * v_step + v_tile)
+            key = _keys(k_ptr, k_tile, k_step, k_desc, example, key_head, at, None)
+            value = _keys(v_ptr, v_tile, v_step, v_desc, example, key_head, at, None)
             acc, top, sums = softmax.next_tile(acc, top, sums, query, key, value, None, c, FLASH)
     if LOOPS and not FLASH:
-        key, value = tl.load(k_last, present[:, None], 0.0), tl.load(v_last, present[:, None], 0.0)
+        key = _keys(k_ptr, k_tile, k_step, k_desc, example, key_head, last, present)
+        value = _keys(v_ptr, v_tile, v_step, v_desc, example, key_head, last, present)
         acc, top, sums = softmax.next_tile(acc, top, sums, query, key, value, present, c, FLASH)
     result = softmax.normalised(acc, sums, FLASH).to(query.dtype)
     tl.store(out_ptr + (row * out_row * ALIGNMENT + channel), result, inside)
@@ -116,13 +153,21 @@ def attend(
     """All are (batch, heads, length, channels), with strides that are multiples of `ALIGNMENT`."""
     batch, heads, queries, channels = query.shape
     _, key_heads, keys, _ = key.shape
-    strides = [s // ALIGNMENT.value for x in (query, key, value, out) for s in x.stride()[:3]]
+    unit = ALIGNMENT.value
+    strides = [step // unit for each in (query, key, value, out) for step in each.stride()[:3]]
+    described = [_described(each) if tiling.described else None for each in (key, value)]
     launch(
         exact_attention, batch * heads * blocks(queries, tiling.queries),
-        q_ptr=query, k_ptr=key, v_ptr=value, out_ptr=out, c=exponent_scale(scale, flash),
-        queries=queries, keys=keys, heads=heads, group=heads // key_heads,
-        **dict(zip(_STRIDES, strides, strict=True)),
-        CHANNELS=channels, QUERIES=tiling.queries, KEYS=tiling.keys, LOOPS=tiling.loops, FLASH=flash,
-        num_warps=tiling.warps, num_stages=tiling.stages, maxnreg=tiling.registers,
+        q_ptr=query, k_ptr=key, v_ptr=value, out_ptr=out, k_desc=described[0], v_desc=described[1],
+        c=exponent_scale(scale, flash), queries=queries, keys=keys, heads=heads,
+        group=heads // key_heads, **dict(zip(_STRIDES, strides, strict=True)),
+        CHANNELS=channels, QUERIES=tiling.queries, KEYS=tiling.keys, LOOPS=tiling.loops,
+        FLASH=flash, num_warps=tiling.warps, num_stages=tiling.stages, maxnreg=tiling.registers,
     )  # fmt: skip
     return out
+
+
+def _described(heads: Tensor) -> TensorDescriptor:
+    if 0 in heads.stride():  # The copy engine takes no broadcast dimension.
+        heads = heads.contiguous()
+    return TensorDescriptor.from_tensor(heads, [1, 1, KEY_TILE.value, heads.size(-1)])

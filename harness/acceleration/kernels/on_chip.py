@@ -1,72 +1,71 @@
-"""A block from its queries' norm to its MLP in one kernel, where all its keys fit one tile."""
+"""A block's queries and their attention in one kernel, for keys that fill just one tile.
 
+The queries never cross memory. Taking in the output projection and the MLP too was slower on an
+H100, since the kernel then runs out of registers: see docs/results.md.
+"""
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from harness.acceleration.kernels import arithmetic as steps
 from harness.acceleration.kernels import products, softmax
 from harness.acceleration.kernels.arithmetic import Number, Pointer
+from harness.acceleration.kernels.attention import exponent_scale
+from harness.acceleration.kernels.launch import launch
 from harness.acceleration.kernels.products import HEAD, WIDTH
-from harness.acceleration.kernels.rows import PLACE, locate
+from harness.acceleration.kernels.rows import PLACE, Rows, blocks, locate
+from harness.acceleration.kernels.softmax import KEY_TILE
+from harness.acceleration.upstream.network import Linear, Norm
+
+# The quickest of nine on an H100: 0.47 ms for a million rows, against 0.60 in two kernels.
+_ROWS, _WARPS, _STAGES, _REGISTERS = 128, 8, 2, 128
 
 
-@triton.jit(do_not_specialize=["length", "keys", "tiles_each", *PLACE])
-def fused_block(
-    x_ptr: Pointer, q_ptr: Pointer, k_ptr: Pointer, v_ptr: Pointer, attended_ptr: Pointer,
-    query_norm_ptr: Pointer, query_ptr: Pointer, query_bias_ptr: Pointer,
-    out_ptr: Pointer, out_bias_ptr: Pointer, norm_ptr: Pointer, up_ptr: Pointer,
-    up_bias_ptr: Pointer, down_ptr: Pointer, down_bias_ptr: Pointer,
-    query_eps: Number, head_eps: Number, eps: Number, c: Number, length: Number, keys: Number,
-    tiles_each: Number, count: Number, per_length: Number, per_inner: Number, step: Number,
-    inner_jump: Number, outer_jump: Number,
-    ROWS: tl.constexpr, KEYS: tl.constexpr, MASK: tl.constexpr, FLASH: tl.constexpr,
-    UNROLL: tl.constexpr,
+# For each head:  q = norm(norm(x) @ weight.T + bias);  out = softmax(scale * q k^T) v
+# x, out: (examples, length, WIDTH);  k, v: (examples, KEY_TILE, WIDTH);  weight: (WIDTH, WIDTH)
+@triton.jit(do_not_specialize=["length", *PLACE])
+def fused_query_attention(
+    x_ptr: Pointer, norm_ptr: Pointer, weight_ptr: Pointer, bias_ptr: Pointer, k_ptr: Pointer,
+    v_ptr: Pointer, out_ptr: Pointer, eps: Number, head_eps: Number, c: Number, length: Number,
+    count: Number, per_length: Number, per_inner: Number, step: Number, inner_jump: Number,
+    outer_jump: Number, ROWS: tl.constexpr, FLASH: tl.constexpr,
 ) -> None:  # fmt: skip
-    programs = tl.cdiv(tl.cdiv(length, ROWS), tiles_each)
-    example, first = tl.program_id(0) // programs, tl.program_id(0) % programs * tiles_each * ROWS
-    channels, in_head, n = tl.arange(0, WIDTH), tl.arange(0, HEAD), tl.arange(0, KEYS)
-    k_ptr += example.to(tl.int64) * keys * WIDTH
-    v_ptr += example.to(tl.int64) * keys * WIDTH
-    key_tile = n[:, None] * WIDTH + in_head
-    present = n < keys if MASK else None
-    for start in range(first, tl.minimum(first + tiles_each * ROWS, length), ROWS):
-        position = start + tl.arange(0, ROWS)
-        index, inside = example * length + position, (position < length)[:, None]
-        place = (
-            x_ptr
-            + locate(index, per_length, per_inner, step, inner_jump, outer_jump)[:, None] * WIDTH
-            + channels[None, :]
-        )
-        flat = index.to(tl.int64)[:, None] * WIDTH + in_head
-        if q_ptr is None:
-            normed = products.normed_row(tl.load(place, inside), query_norm_ptr, query_eps)
-        total = tl.zeros((ROWS, WIDTH), tl.float32)
-        for head in tl.range(0, WIDTH, HEAD, loop_unroll_factor=UNROLL):
-            if q_ptr is None:
-                weights = products.weights(
-                    query_ptr, products.by_thread(HEAD) + head, channels, WIDTH
-                )
-                query = products.biased(tl.dot(normed, weights), query_bias_ptr + head)
-                query = steps.normed(query, HEAD, head_eps).to(query.dtype)
-            else:
-                query = tl.load(q_ptr + flat + head, inside, 0.0)
-            if MASK:
-                key = tl.load(k_ptr + head + key_tile, present[:, None], 0.0)
-                value = tl.load(v_ptr + head + key_tile, present[:, None], 0.0)
-            else:
-                key, value = tl.load(k_ptr + head + key_tile), tl.load(v_ptr + head + key_tile)
-            acc, _, sums = softmax.first_tile(query, key, value, present, c, FLASH)
-            attended = softmax.normalised(acc, sums, FLASH).to(query.dtype)
-            if attended_ptr is None:
-                to_out = products.weights(out_ptr, products.by_thread(WIDTH), head + in_head, WIDTH)
-                total = tl.dot(attended, to_out, total)
-            else:
-                tl.store(attended_ptr + flat + head, attended, inside)
-        if attended_ptr is None:
-            x = products.biased(total, out_bias_ptr) + tl.load(place, inside)
-            tl.store(
-                place,
-                products.with_mlp(x, norm_ptr, eps, up_ptr, up_bias_ptr, down_ptr, down_bias_ptr),
-                inside,
-            )
+    tiles = tl.cdiv(length, ROWS)
+    example = tl.program_id(0) // tiles
+    position = tl.program_id(0) % tiles * ROWS + tl.arange(0, ROWS)
+    index, inside = example * length + position, (position < length)[:, None]
+    row = locate(index, per_length, per_inner, step, inner_jump, outer_jump)
+    channels, in_head = tl.arange(0, WIDTH), tl.arange(0, HEAD)
+    x = tl.load(x_ptr + row[:, None] * WIDTH + channels[None, :], inside)
+    normed = products.normed_row(x, norm_ptr, eps)
+    k_ptr += example.to(tl.int64) * KEY_TILE * WIDTH
+    v_ptr += example.to(tl.int64) * KEY_TILE * WIDTH
+    key_tile = tl.arange(0, KEY_TILE)[:, None] * WIDTH + in_head
+    flat = index.to(tl.int64)[:, None] * WIDTH + in_head
+    for head in range(0, WIDTH, HEAD):
+        weights = products.weights(weight_ptr, products.by_thread(HEAD) + head, channels, WIDTH)
+        query = products.biased(tl.dot(normed, weights), bias_ptr + head)
+        query = steps.normed(query, HEAD, head_eps).to(query.dtype)
+        key, value = tl.load(k_ptr + head + key_tile), tl.load(v_ptr + head + key_tile)
+        acc, _, sums = softmax.first_tile(query, key, value, None, c, FLASH)
+        tl.store(out_ptr + flat + head, softmax.normalised(acc, sums, FLASH).to(x.dtype), inside)
+
+
+def takes(rows: Rows, key: Tensor, value: Tensor) -> bool:
+    shape = *rows.shape[:-2], KEY_TILE.value, WIDTH.value // HEAD.value, HEAD.value
+    return all(each.shape == shape and each.is_contiguous() for each in (key, value))
+
+
+def attend(
+    rows: Rows, norm: Norm, linear: Linear, head_eps: float, key: Tensor, value: Tensor, flash: bool
+) -> Tensor:
+    out, length = rows.tensor.new_empty(rows.shape), rows.shape[-2]
+    launch(
+        fused_query_attention, rows.total // length * blocks(length, _ROWS),
+        x_ptr=rows.tensor, norm_ptr=norm.weight, weight_ptr=linear.weight, bias_ptr=linear.bias,
+        k_ptr=key, v_ptr=value, out_ptr=out, eps=norm.eps, head_eps=head_eps,
+        c=exponent_scale(HEAD.value**-0.5, flash), length=length, **rows.place,
+        ROWS=_ROWS, FLASH=flash, num_warps=_WARPS, num_stages=_STAGES, maxnreg=_REGISTERS,
+    )  # fmt: skip
+    return out

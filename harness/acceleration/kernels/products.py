@@ -36,7 +36,7 @@ _LAUNCHES = {
     "queries": _Launch(64, 4, 3, 2),
     "gated queries": _Launch(16, 4, 1, 12),
     "keys": _Launch(64, 4, 3, 4),
-    "finish": _Launch(64, 4, 2, 4),
+    "finish": _Launch(64, 4, 2, 2),
 }
 
 
@@ -74,20 +74,6 @@ def _activated(product: Tile, bias_ptr: Pointer) -> Tile:
 def normed_row(x: Tile, weight_ptr: Pointer, eps: Number) -> Tile:
     weight = tl.load(weight_ptr + tl.arange(0, WIDTH))
     return (steps.normed(x, WIDTH, eps) * weight[None, :]).to(x.dtype)
-
-
-@triton.jit
-def with_mlp(
-    x: Tile, norm_ptr: Pointer, eps: Number, up_ptr: Pointer, up_bias_ptr: Pointer,
-    down_ptr: Pointer, down_bias_ptr: Pointer,
-) -> Tile:  # fmt: skip
-    normed, total = normed_row(x, norm_ptr, eps), tl.zeros(x.shape, tl.float32)
-    for start in range(0, HIDDEN, _HIDDEN_AT_ONCE):
-        part = start + tl.arange(0, _HIDDEN_AT_ONCE)
-        up = tl.dot(normed, weights(up_ptr, part, tl.arange(0, WIDTH), WIDTH))
-        hidden = _activated(up, up_bias_ptr + start)
-        total = tl.dot(hidden, weights(down_ptr, by_thread(WIDTH), part, HIDDEN), total)
-    return x + biased(total, down_bias_ptr)
 
 
 # n = norm(x);  values = n @ weight[WIDTH:].T + bias[WIDTH:]
@@ -190,8 +176,14 @@ def fused_finish(
         inside, place = (index < count)[:, None], x_ptr + row[:, None] * WIDTH + channel
         attended = tl.load(attended_ptr + index.to(tl.int64)[:, None] * WIDTH + channel, inside)
         x = biased(tl.dot(attended, out), out_bias_ptr) + tl.load(place, inside)
-        x = with_mlp(x, norm_ptr, eps, up_ptr, up_bias_ptr, down_ptr, down_bias_ptr)
-        tl.store(place, x, inside)
+        normed = normed_row(x, norm_ptr, eps)
+        total = tl.zeros((ROWS, WIDTH), tl.float32)
+        for start in range(0, HIDDEN, _HIDDEN_AT_ONCE):
+            part = start + tl.arange(0, _HIDDEN_AT_ONCE)
+            up = tl.dot(normed, weights(up_ptr, part, channels, WIDTH))
+            hidden = _activated(up, up_bias_ptr + start)
+            total = tl.dot(hidden, weights(down_ptr, by_thread(WIDTH), part, HIDDEN), total)
+        tl.store(place, x + biased(total, down_bias_ptr), inside)
 
 
 def finish_(

@@ -22,7 +22,7 @@ import triton.language as tl
 from harness.acceleration.kernels.arithmetic import Number, Tile, exp2, reciprocal
 
 KEY_TILE = tl.constexpr(128)
-_NONE = tl.constexpr(float("-inf"))
+_NONE, _LOWEST = tl.constexpr(float("-inf")), tl.constexpr(-3.4028234663852886e38)
 
 
 @triton.jit
@@ -69,7 +69,9 @@ def _powers(scores: Tile, top: Tile, c: Number, FLASH: tl.constexpr) -> Tile:
 
 @triton.jit
 def _top(scores: Tile, c: Number, FLASH: tl.constexpr) -> Tile:
-    return tl.max(scores, 1) if FLASH else tl.max(scores, 1) * c
+    top = tl.max(scores, 1)
+    # Like FlashAttention, cuDNN gives no weight, and no NaN, where all scores are minus infinity.
+    return top if FLASH else tl.maximum(top * c, _LOWEST)
 
 
 @triton.jit
@@ -120,5 +122,6 @@ def normalised(acc: Tile, sums: Tile, FLASH: tl.constexpr) -> Tile:
         total = tl.where((total == 0.0) | (total != total), 1.0, total)
         inverse = tl.div_rn(tl.full(total.shape, 1.0, tl.float32), total)
     else:
-        inverse = reciprocal(tl.sum(tl.sum(pairs, 2), 1))
+        total = tl.sum(tl.sum(pairs, 2), 1)
+        inverse = reciprocal(tl.where(total == 0.0, 1.0, total))
     return acc * inverse[:, None]

@@ -26,6 +26,8 @@ CALL, RECIPE_FIT, PREDICT, CACHED_PREDICT = "call", "recipe fit", "predict", "ca
 _POLICY = Payback(max_loss=0.25)
 # A key/value cache that is replayed stands on the device once, and again in two graphs' inputs.
 _CACHE_COPIES = 4
+# A recording with more in it would lift the peak over eager's, and its call waits for the device.
+_RECORDING_SHARE = 0.0125
 _NEW_FIT = "its fit was not replayed either"
 
 
@@ -53,6 +55,7 @@ class Calls:
         self._omissions, self._has_tried_shortcuts = omissions, False
         networks = sdm.networks(model)
         options.setdefault("policy", _POLICY)
+        options.setdefault("max_recording_share", min(max_memory_share, _RECORDING_SHARE))
         options.update(max_memory_share=max_memory_share, backend=backend)
         self._model, self._memory_share = model, max_memory_share
         self._device_type = backend.device_type if backend else "cuda"

@@ -258,7 +258,8 @@ class GraphCache:
         check_context(kwargs)
         if self._dispatcher is None:
             device_type = self._backend.device_type
-            self._weights = self._weights or Weights(self._modules, self._module, device_type)
+            code = [self.__wrapped__]
+            self._weights = self._weights or Weights(self._modules, self._module, device_type, code)
             options = self._guarded, *self._shares, self._verify
             self._dispatcher = Dispatcher(
                 Target(self.__wrapped__, self._weights, self._policy, self._backend, *options)
@@ -316,7 +317,4 @@ class GraphCache:
 
 
 # A cache's own state changes with every call. What it wraps counts for the module that holds it.
-REACHES[GraphCache] = lambda cache: [
-    *cache._modules,
-    *([cache._function] if cache._module is not None else []),
-]
+REACHES[GraphCache] = lambda cache: [*cache._modules, cache._function]

@@ -4,7 +4,7 @@ CHANGES_ARGUMENTS = "changes a list, dict or object that it is given"
 GRADIENTS = "gradients are enabled"
 HOOKS = "forward hooks are registered, which a replay would skip"
 KEY_VALUE_CACHE = "fills a key/value cache"
-SETS_ATTRIBUTES = "changes an attribute of its modules"
+SETS_ATTRIBUTES = "changes an attribute or a variable"
 UNSEEDED_DRAW = "an unseeded random draw"
 WRITES_TO_INPUTS = "writes to its inputs or weights"
 
@@ -13,7 +13,7 @@ MENDS = {
     GRADIENTS: "Call it under torch.inference_mode() or torch.no_grad().",
     HOOKS: "Remove the hooks, or wrap a module that lies inside them.",
     KEY_VALUE_CACHE: "Pass use_cache=False, or a cache that is only read.",
-    SETS_ATTRIBUTES: "Wrap the part that keeps no state.",
+    SETS_ATTRIBUTES: "Wrap the part that keeps no state, or mark a log with graphcache.unwatched.",
     UNSEEDED_DRAW: "Call eval(), or give a guarded cache a seeded torch.Generator as an argument.",
     WRITES_TO_INPUTS: "Call eval(), or work on a copy.",
 }

@@ -1,5 +1,6 @@
 """One call's arguments, checked for whether a graph could serve them, and their key."""
 
+import types
 from collections.abc import Callable, Hashable, Sequence, Sized
 from typing import Any
 
@@ -45,6 +46,19 @@ class Call:
             torch._C._len_torch_function_stack() and torch.get_default_device(),
             backend.stream(device),  # Two streams must not share one graph's buffers.
         ))  # fmt: skip
+
+    def code(self) -> list[Any]:
+        """The classes and functions among its arguments."""
+        found, waiting = {}, [self.inputs.skeleton]
+        while waiting:
+            for part in waiting.pop():
+                if type(part) is tuple:
+                    waiting.append(part)
+                elif type(part) is Hashed:
+                    waiting.append(part.value)
+                elif isinstance(part, type | types.FunctionType):
+                    found[id(part)] = part
+        return list(found.values())
 
     def describe(self) -> str:
         text = " ".join(map(str, self.inputs.layouts[:_LAYOUTS_NAMED]))

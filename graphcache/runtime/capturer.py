@@ -6,7 +6,6 @@ from graphcache.collector import collection_paused
 from graphcache.context import Scope, current
 from graphcache.errors import (
     CHANGES_ARGUMENTS,
-    SETS_ATTRIBUTES,
     UNSEEDED_DRAW,
     Declined,
     Uncapturable,
@@ -50,10 +49,13 @@ class Capturer:
 
     def _as_it_stands(self, entry: Entry, call: Call) -> Any:
         target, undo = self._target, self._target.weights.undoer()
-        self._build(entry, call, PlainGraph, (target.function, call, entry.is_vetted), 0.0)
-        if target.weights_changed():  # To tensors that hold nothing yet, as a capture runs nothing.
-            undo()
-            eager.decline_side_effect(entry, SETS_ATTRIBUTES)
+        with target.weights.following(call.code()):
+            self._build(entry, call, PlainGraph, (target.function, call, entry.is_vetted), 0.0)
+        if changed := target.side_effect():
+            undo()  # They were set to tensors that hold nothing yet, as a capture runs nothing.
+            eager.decline_side_effect(entry, changed)
+        elif found := target.found_in_the_way():
+            entry.refuse(found)
         graph = entry.graph
         if isinstance(graph, PlainGraph) and not graph.is_pure and target.verify:
             entry.refuse("writes to its weights, which verify= would do twice")
@@ -81,14 +83,16 @@ class Capturer:
         limits = int(target.max_recording_share * entry.device_bytes), self._apart
         tracer = Tracer(call, target.weights.tensors, *limits, target.clock)
         started = target.clock()
-        result = tracer.record(target.function)
+        with target.weights.following(call.code()):
+            result = tracer.record(target.function)
         own_ms = target.ms_since(started) - tracer.pieces_ms - tracer.waited_ms
         extra_ms = max(own_ms - (timing.own_ms if timing else tracer.eager_ms), 0.0)
         if timing is None:
             target.timings.estimate(entry, tracer.eager_ms, tracer.waited_ms, scope.pieces)
         else:
             target.timings.retime_pieces(entry, scope.pieces)
-        unsafe = SETS_ATTRIBUTES if target.weights_changed() else tracer.refusal
+        changed = target.side_effect()
+        unsafe = changed or tracer.refusal or target.found_in_the_way()
         refusal = unsafe or target.policy.judge_recording(entry.stats, tracer.waited_ms)
         if refusal is None:
             recording = tracer.tape, call, tracer.outputs, tracer.checks
@@ -99,7 +103,7 @@ class Capturer:
         else:
             entry.on(Event.DECLINE, refusal)
         target.timings.charge(entry, extra_ms)
-        if refusal in (SETS_ATTRIBUTES, CHANGES_ARGUMENTS, UNSEEDED_DRAW):
+        if changed or refusal in (CHANGES_ARGUMENTS, UNSEEDED_DRAW):
             eager.decline_side_effect(entry, refusal)
         return result
 

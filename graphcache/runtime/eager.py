@@ -6,7 +6,7 @@ from typing import Any
 
 from graphcache.context import Scope, current
 from graphcache.cost import TIMED_CALLS
-from graphcache.errors import CHANGES_ARGUMENTS, SETS_ATTRIBUTES, UNSEEDED_DRAW
+from graphcache.errors import CHANGES_ARGUMENTS, UNSEEDED_DRAW
 from graphcache.key import Call
 from graphcache.runtime.entries import Entry
 from graphcache.runtime.target import Target
@@ -59,15 +59,19 @@ def decline_side_effect(entry: Entry, reason: str) -> None:
 def _probed(target: Target, entry: Entry, call: Call, scope: Scope) -> Iterator[None]:
     random_state = global_random_state(call.device)
     queries, reads = current.capture_queries, current.host_reads
-    with contextlib.nullcontext() if entry.stats.guarded or scope.nested else patches.watched():
+    with contextlib.ExitStack() as watches:
+        if not (entry.stats.guarded or scope.nested):
+            watches.enter_context(patches.watched())
+        if target.probed_version != target.weights.version:  # Captures follow all later code.
+            watches.enter_context(target.weights.following(call.code()))
         yield
     entry.probes += 1
     if global_random_state(call.device) != random_state:
         decline_side_effect(entry, UNSEEDED_DRAW)
     elif not call.is_unchanged():
         decline_side_effect(entry, CHANGES_ARGUMENTS)
-    elif target.weights_changed():
-        decline_side_effect(entry, SETS_ATTRIBUTES)
+    elif changed := target.side_effect():
+        decline_side_effect(entry, changed)
     else:
         target.probed_version = target.weights.version
     if current.capture_queries > queries and current.host_reads > reads:

@@ -26,7 +26,7 @@ def explain(layouts: Iterable[LayoutStats], bypassed: Counter[str], guarded: boo
         seen_once = stats.calls == 1 and stats.state is State.WATCHING
         reasons[_ONCE if seen_once else stats.reason] += stats.calls
     reason = next((reason for reason, _ in reasons.most_common(1)), _ONCE)
-    mend = {**MENDS, _ONCE: "Pad the inputs to a few shapes."}.get(reason)
+    mend = {**MENDS, _ONCE: "Pad the inputs to a few shapes."}.get(reason.partition(":")[0])
     if not guarded and reason.startswith("capture failed"):
         mend = "If the call reads values back to the host, give guarded=True."
     return f"{reason}. {mend or 'Mend that, or remove() the cache.'}"

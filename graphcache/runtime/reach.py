@@ -1,27 +1,31 @@
-"""Walks all that some modules can reach through their attributes, and says how to watch each part.
+"""Walks all that a call can reach, through attributes and code, and says how to watch each part.
 
 Private name: a scripted module's `_c`, where it keeps its attributes.
 """
 
+import contextvars
 import ctypes
 import enum
 import functools
 import io
 import logging
+import os
 import pathlib
+import random
 import struct
 import threading
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
 from graphcache.context import REACHES
+from graphcache.runtime.references import References
 from graphcache.tensors.layout import address_of, is_dense, is_wrapper
 
 MAX_VALUES = 16_384
@@ -34,19 +38,49 @@ _CONTAINERS = (dict, *_SEQUENCES, tuple, frozenset)
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
 # Constants, code, and handles that hold nothing for a result to depend on.
 _INERT = (
-    *(enum.Enum, pathlib.PurePath, range, type(...), property, types.ModuleType, logging.Logger),
+    *(enum.Enum, pathlib.PurePath, range, type(...), logging.Logger, type(os.environ)),
     *(io.TextIOBase, type(threading.Lock()), type(threading.RLock())),
     *(types.MethodDescriptorType, types.WrapperDescriptorType),
 )
-_TORCHS_OWN = ("torch._dynamo", "torch._library", "torch._ops", "torch.fx", "torch.jit")
+_MACHINERY = (
+    "torch._dynamo", "torch._library", "torch._ops", "torch.fx", "torch.jit", "triton.",
+    "graphcache.",
+)  # fmt: skip
 _FUNCTIONS = (types.FunctionType, type(functools.cache(int)))
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _BOOKKEEPING = vars(Module()).keys() - {"_parameters", "_buffers", "_modules"}
 _POINTER_BYTES = struct.calcsize("P")
 
 
+class Found(NamedTuple):
+    """`Reach`'s lists, which only grow."""
+
+    modules: list[Module]
+    tensors: list[Tensor]
+    objects: list[Any]
+    attributes: list[dict[str, Any]]
+    containers: list[Any]
+    slots: list[tuple[Any, Any]]
+    classes: list[type]
+    arrays: list[Any]
+    variables: list[contextvars.ContextVar[Any]]
+    functions: list[types.FunctionType]
+    cells: list[types.CellType]
+    bindings: list[tuple[dict[str, Any], str]]
+
+    def lengths(self) -> list[int]:
+        return [len(getattr(self, name)) for name in self._fields]
+
+    def since(self, lengths: Sequence[int]) -> "Found":
+        lists = (getattr(self, name) for name in self._fields)
+        return Found(*(each[length:] for each, length in zip(lists, lengths, strict=True)))
+
+
 class Reach:
-    def __init__(self, roots: Sequence[Module], device_type: str) -> None:
+    def __init__(self, roots: Sequence[Module], code: Sequence[Any], device_type: str) -> None:
+        """`code` are the functions and classes that the call runs. With none, no code is read."""
+        self.references = References(reads_code=bool(code))
+        self.variables: list[contextvars.ContextVar[Any]] = []
         self.modules: list[Module] = []
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = []
@@ -54,18 +88,59 @@ class Reach:
         self.attributes: list[dict[str, Any]] = []
         self.containers: list[Any] = []
         self.slots: list[tuple[Any, Any]] = []
-        self.classes: dict[type, None] = {}
+        self.classes: list[type] = []
+        self._classes: set[type] = set()
         self.arrays: list[Any] = []
         """On the host, where a call reads their values and not their addresses."""
         self.unwatchable: str | None = None
         self._device_type = device_type
         self._values = self._bytes = 0
-        seen: dict[int, Any] = {}
-        waiting = deque((root, type(root).__name__) for root in roots)
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._through_code: list[tuple[Any, str]] = []
+        self._is_held = True
+        self._walk((root, type(root).__name__) for root in roots)
+        self.own_modules = list(self.modules)
+        """Those that the roots hold. The others are only referred to by some code."""
+        self._is_held = False
+        if code:
+            self.add(code)
+
+    def add(self, code: Iterable[Any]) -> None:
+        """These, and all that the functions which have run by now refer to."""
+        self._through_code += ((each, _name_of(each)) for each in code)
+        self._through_code += self.references.of_code_that_has_run_since()
+        while self._through_code:
+            found, self._through_code = self._through_code, []
+            self._walk(found)
+
+    def has_seen(self, value: Any) -> bool:
+        return id(value) in self._seen
+
+    def place_of(self, holder: Any, name: Any) -> str:
+        """Words for a holder that `State` has found changed, or for one name in it."""
+        if isinstance(holder, types.CellType):
+            return self.references.variables[id(holder)]
+        owner = next((x for x in self.objects if vars(x) is holder), holder)
+        if owner is not holder:
+            return f"{type(owner).__name__}.{name}"
+        if id(holder) in self._seen:
+            return self._seen[id(holder)][1]
+        home = holder.get("__name__") if isinstance(holder, dict) else None
+        return f"{home}.{name}" if home else str(name)
+
+    def found(self) -> Found:
+        code = self.references
+        return Found(
+            self.modules, self.tensors, self.objects, self.attributes, self.containers, self.slots,
+            self.classes, self.arrays, self.variables, code.functions, code.cells, code.bindings,
+        )  # fmt: skip
+
+    def _walk(self, start: Iterable[tuple[Any, str]]) -> None:
+        waiting = deque(start)
         while waiting:
             value, place = waiting.popleft()
-            if type(value) not in _PLAIN and id(value) not in seen:
-                seen[id(value)] = value
+            if type(value) not in _PLAIN and id(value) not in self._seen:
+                self._seen[id(value)] = value, place
                 waiting += self._visit(value, place)
 
     def _visit(self, value: Any, place: str) -> Iterable[tuple[Any, str]]:
@@ -90,18 +165,35 @@ class Reach:
             parts += scripted_attributes(module)
         return [(part, labels.get(id(part), name)) for part in parts]
 
-    def _parts(self, value: Any, kind: type, place: str) -> Iterable[Any]:
+    def _parts(self, value: Any, kind: Any, place: str) -> Iterable[Any]:
         if isinstance(value, Tensor):
             return self._tensor(value, place)
         if isinstance(value, type):
-            self._note_class(value)
+            if not any(issubclass(value, marked) for marked in REACHES):
+                self._note_class(value)
             return ()
-        if isinstance(value, _INERT) or str(kind.__module__).startswith(_TORCHS_OWN):
+        if issubclass(kind, types.ModuleType):
+            self._through_code += self.references.of_module(value)
             return ()
+        if issubclass(kind, _INERT) or str(kind.__module__).startswith(_MACHINERY):
+            return ()
+        if isinstance(value, types.FunctionType):
+            self._through_code += self.references.of_function(value)
         if isinstance(value, _FUNCTIONS):
-            return self._attributes(value, place)
+            if self._is_held:
+                return self._attributes(value, place)
+            return [getattr(value, "__wrapped__", None)]
         if isinstance(value, _METHODS):
-            return [value.__self__]
+            return [value.__self__, getattr(value, "__func__", None)]
+        if isinstance(value, property):
+            return [value.fget, value.fset]
+        if isinstance(value, classmethod | staticmethod):
+            return [value.__func__]
+        if isinstance(value, contextvars.ContextVar):
+            self.variables.append(value)
+            return [value.get(None)]
+        if isinstance(value, threading.local):
+            return self._attributes(value, place)
         if isinstance(value, weakref.ref):
             return [value()]
         if isinstance(value, functools.partial):
@@ -163,7 +255,9 @@ class Reach:
         except AttributeError:
             nbytes = memoryview(value).nbytes
         except TypeError:
-            self._give_up(place, f"a {type(value).__name__}, whose state is hidden from Python")
+            # Code names many objects of native libraries. These kinds change by being used.
+            if self._is_held or isinstance(value, Iterator | random.Random) or _draws(value):
+                self._give_up(place, f"a {type(value).__name__}, whose state is hidden from Python")
             return ()
         self._note_array(value, nbytes, place)
         return self._attributes(value, place)
@@ -177,8 +271,11 @@ class Reach:
         return fits
 
     def _note_class(self, kind: type) -> None:
-        if kind not in self.classes:
-            self.classes |= dict.fromkeys(kind.__mro__)
+        for each in kind.__mro__ if kind not in self._classes else ():
+            if each not in self._classes:
+                self._classes.add(each)
+                self.classes.append(each)
+                self._through_code += self.references.of_class(each)
 
     def _count(self, values: int, place: str) -> bool:
         if fits := self._values + values <= MAX_VALUES:
@@ -190,8 +287,17 @@ class Reach:
     def _give_up(self, place: str, what: str) -> None:
         self.unwatchable = self.unwatchable or (
             f"{place} holds {what}, which cannot be watched for changes: move it out of the "
-            "module, or mark its holder's class with graphcache.unwatched"
+            "call's reach, or mark its holder's class with graphcache.unwatched"
         )
+
+
+def _draws(value: Any) -> bool:
+    return type(value).__module__.startswith("numpy.random")
+
+
+def _name_of(code: Any) -> str:
+    owner = getattr(code, "__self__", code)
+    return str(getattr(owner, "__qualname__", type(owner).__name__))
 
 
 def read_slot(slot: Any, owner: Any) -> Any:

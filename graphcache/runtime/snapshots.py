@@ -4,9 +4,10 @@ Private names: `dict_version` and `TensorGuards`, with which torch.compile does 
 raise false alarms, so what they flag is then compared in full.
 """
 
+import gc
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -43,6 +44,75 @@ class Dictionaries:
                 return False
             self._versions = versions
         return True
+
+    def changes(self) -> Iterator[tuple[Any, Any]]:
+        yield from ((each, next(iter(each))) for each in self._empty if each)
+        for now, then in zip(self._filled, self._items, strict=True):
+            if not identical(items_of(now), then):
+                yield now, changed_key(now, then)
+
+
+def changed_key(holder: Any, items: list[Any]) -> Any:
+    """`items` are what `items_of` gave for it before."""
+    if not isinstance(holder, dict):
+        return None
+    before = dict(zip(items, items[len(items) // 2 :], strict=False))
+    return next(
+        (x for x in (*holder, *before) if holder.get(x, ...) is not before.get(x, ...)), None
+    )
+
+
+def dictionary_of(kind: type) -> dict[str, Any]:
+    """The one behind `vars(kind)`, which has a version. It must only be read."""
+    (found,) = gc.get_referents(vars(kind))
+    return found
+
+
+class Namespaces:
+    """Some of the names in modules and classes, whose other names may change."""
+
+    def __init__(self, watched: Sequence[tuple[dict[str, Any], Collection[str] | None]]) -> None:
+        """None stands for all of a class's names."""
+        self._watched = watched
+        self._dictionaries = [namespace for namespace, _ in watched]
+        self._versions = self._read_versions()
+        self._values = [_named(*each) for each in watched]
+
+    def are_unchanged(self) -> bool:
+        versions = self._read_versions()
+        if versions == self._versions:
+            return True
+        for each, values, now, then in zip(
+            self._watched, self._values, versions, self._versions, strict=True
+        ):
+            if now != then and not identical(_named(*each), values):
+                return False
+        self._versions = versions
+        return True
+
+    def changes(self) -> Iterator[tuple[Any, Any]]:
+        for (namespace, names), values in zip(self._watched, self._values, strict=True):
+            before = (
+                zip(names, values, strict=True) if names else zip(*[iter(values)] * 2, strict=True)
+            )
+            yield from ((namespace, name) for name, was in before if namespace.get(name) is not was)
+
+    def _read_versions(self) -> list[Any]:
+        if has_version({}):
+            return [*map(_guards.dict_version, self._dictionaries)]
+        return [object() for _ in self._dictionaries]
+
+
+def _named(namespace: dict[str, Any], names: Collection[str] | None) -> list[Any]:
+    if names is not None:
+        return [*map(namespace.get, names)]
+    # `copy`, `pickle` and `typing` leave notes on a class, under such names as these.
+    return [
+        part
+        for name, value in namespace.items()
+        if not (name.startswith("__") and name.endswith("__")) or callable(value)
+        for part in (name, value)
+    ]
 
 
 class Tensors:

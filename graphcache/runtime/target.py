@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphcache.backends.base import Backend
+from graphcache.errors import HOOKS, SETS_ATTRIBUTES
 from graphcache.key import Call
 from graphcache.policy import Policy
 from graphcache.runtime.entries import Entries, Entry
 from graphcache.runtime.timings import Timings
 from graphcache.runtime.weights import Weights
 
-WEIGHTS_CHANGED = "a weight or an attribute was replaced, moved or cast"
+WEIGHTS_CHANGED = "a weight, an attribute or a variable was replaced, moved or cast"
 
 
 @dataclass
@@ -43,6 +44,20 @@ class Target:
 
     def ms_since(self, started: float) -> float:
         return 1000 * (self.clock() - started)
+
+    def found_in_the_way(self) -> str | None:
+        """Of what a call's code has just turned out to refer to."""
+        return self.weights.unwatchable or (HOOKS if self.weights.has_hooks() else None)
+
+    def side_effect(self) -> str | None:
+        """What the call that has just ended has changed, as a reason to decline it."""
+        if not self.weights_changed():
+            return None
+        return (
+            f"{SETS_ATTRIBUTES}: {self.weights.changed}"
+            if self.weights.changed
+            else SETS_ATTRIBUTES
+        )
 
     def weights_changed(self) -> bool:
         """Since this was last asked. No graph outlives such a change."""

@@ -5,7 +5,6 @@ cache would see, and `Module._call_impl`, since a hook would keep a cache from r
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,15 +16,22 @@ from torch.profiler import ProfilerActivity, profile
 from harness.profiling.labels import MODULE, PHASE, STAGE, Labels
 
 
-def record(engine: Any, position: int, trace: Path) -> dict[str, Any]:
-    """Returns the split's measurements."""
-    whole = Labels(phases=[(engine, "run_split", "whole split")])
-    labels = engine.labels() if hasattr(engine, "labels") else whole
-    _start_up()
-    with _labelled(labels), _profiler() as profiler:
-        measured, _ = engine.run_split(position)
-    profiler.export_chrome_trace(str(trace))
-    return measured
+class Recorder(contextlib.ExitStack):
+    """The labels stay until it is closed. To a graph cache, each change of them is new code."""
+
+    def __init__(self, engine: Any) -> None:
+        super().__init__()
+        self._engine = engine
+        whole = Labels(phases=[(engine, "run_split", "whole split")])
+        _start_up()
+        self.enter_context(_labelled(engine.labels() if hasattr(engine, "labels") else whole))
+
+    def record(self, position: int, trace: Path) -> dict[str, Any]:
+        """Returns the split's measurements."""
+        with _profiler() as profiler:
+            measured, _ = self._engine.run_split(position)
+        profiler.export_chrome_trace(str(trace))
+        return measured
 
 
 def _profiler() -> profile:
@@ -33,7 +39,6 @@ def _profiler() -> profile:
     return profile(activities=[ProfilerActivity.CPU, *device])
 
 
-@functools.cache
 def _start_up() -> None:
     """Or the profiler's own start would pass for a cost of the first call."""
     with _profiler():

@@ -34,6 +34,7 @@ def main() -> None:
     connection = Connection(int(sys.argv[1]))
     engine: Any = None
     start: Any = None
+    recorder: Any = None
     on_host = False
     while True:
         method, arguments = connection.recv()
@@ -46,9 +47,10 @@ def main() -> None:
             elif method == "run_split" and on_host:
                 answer = _with_peak_memory(engine, *arguments)
             elif method == "profile":
-                from harness.profiling.recorder import record
+                from harness.profiling.recorder import Recorder
 
-                answer = record(engine, *arguments)
+                recorder = recorder or Recorder(engine)
+                answer = recorder.record(*arguments)
             else:
                 if method == "open" and on_host:
                     memory.release()

@@ -1,6 +1,6 @@
 import torch
 
-from graphcache import GraphCache, State, Trial
+from graphcache import GraphCache, State, Trial, unwatched
 from graphcache.host import HostBackend
 from graphcache.policy import Decision
 
@@ -21,6 +21,14 @@ class Always(Trial):
 class Never(Always):
     def consider(self, layout, ledger, outlook):
         return Decision(State.DECLINED, "test")
+
+
+@unwatched
+class Notes(list):
+    """What a cached function tells a test, or is told by it. No cache looks inside."""
+
+    def next(self, default=None):
+        return self.pop(0) if self else default
 
 
 def backend_for(device):

@@ -50,7 +50,7 @@ def test_it_installs_and_runs_with_torch_alone(tmp_path, by_git):
     alone = os.environ | {"PYTHONPATH": str(site)}
     command = [sys.executable, "-S", "-W", "ignore", "-c", USE]
     output = subprocess.check_output(command, cwd=site, env=alone, text=True)
-    assert output == f"{site}/graphcache/__init__.py ['torch>=2.11'] True\n"
+    assert output == f"{site}/graphcache/__init__.py ['torch<2.17,>=2.11'] True\n"
 
 
 def test_the_example_on_a_pretrained_model():

@@ -13,7 +13,7 @@ import torch
 from graphcache import GraphCache, Payback, State, Trial
 from graphcache.policy import Decision
 
-from .support import Always, assert_same_bits, cached, captured, guarded, network
+from .support import Always, Notes, assert_same_bits, cached, captured, guarded, network
 
 pytestmark = pytest.mark.gpu
 GIB = 2**30
@@ -138,7 +138,7 @@ def test_a_failed_capture_is_answered_eagerly_and_leaves_all_usable(function):
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_collection_is_paused_during_a_capture_and_restored(enabled):
-    seen = []
+    seen = Notes()
     cache = cached(lambda x: seen.append(gc.isenabled()) or x + 1, "cuda")
     gc.enable() if enabled else gc.disable()
     try:
@@ -151,7 +151,7 @@ def test_collection_is_paused_during_a_capture_and_restored(enabled):
 def test_a_cache_may_die_during_a_capture():
     x = torch.ones(64, 64, device="cuda")
     before = reserved()
-    victims = [cached(hungry, "cuda")]
+    victims = Notes([cached(hungry, "cuda")])
     captured(victims[0], x)
 
     def function(x):
@@ -165,7 +165,7 @@ def test_a_cache_may_die_during_a_capture():
 
 
 def test_another_thread_may_use_cuda_during_a_capture():
-    results, stream = [], torch.cuda.Stream()
+    results, stream = Notes(), torch.cuda.Stream()
 
     def elsewhere():
         with torch.cuda.stream(stream):

@@ -5,7 +5,7 @@ import gc
 import pytest
 import torch
 
-from graphcache import GraphCache, Payback, State
+from graphcache import GraphCache, Payback, State, unwatched
 from graphcache.collector import collection_paused
 from graphcache.host import HostBackend
 from graphcache.runtime.lifecycle import TRANSITIONS, Event, after
@@ -13,9 +13,10 @@ from graphcache.runtime.weights import Weights
 from graphcache.tracing import intercept
 from tests.conftest import ROOT
 
-from .support import Always, assert_same_bits, captured, guarded, network
+from .support import Always, Notes, assert_same_bits, captured, guarded, network
 
 
+@unwatched
 class Timed:
     """A function whose eager calls and replays take as long as the test says."""
 
@@ -125,10 +126,10 @@ def test_a_layout_that_is_known_to_repeat_is_recorded_on_its_first_call(guarded,
 
 
 def test_a_first_call_that_was_recorded_is_judged_without_its_pieces_cold_start():
-    timed, seconds = Timed(replay_share=1), iter([5.0, 1.0])
+    timed, seconds = Timed(replay_share=1), Notes([5.0, 1.0])
 
     def slow_at_first(x):
-        timed.now += next(seconds)
+        timed.now += seconds.next()
         return x + 1
 
     piece = GraphCache(slow_at_first, policy=Payback(), backend=timed.backend)
@@ -142,7 +143,7 @@ def test_a_first_call_that_was_recorded_is_judged_without_its_pieces_cold_start(
 
 
 def test_a_piece_is_watched_on_one_call_alone():
-    timed, watched = Timed(replay_share=0.1), []
+    timed, watched = Timed(replay_share=0.1), Notes()
 
     def step(x):
         watched.append(intercept._active.handler is not None)
@@ -156,10 +157,10 @@ def test_a_piece_is_watched_on_one_call_alone():
 
 
 def test_a_piece_is_not_judged_on_a_call_that_its_watch_slowed():
-    timed, cold = Timed(replay_share=1), iter([5.0])
+    timed, cold = Timed(replay_share=1), Notes([5.0])
 
     def step(x):
-        timed.now += next(cold, 0.0) + (intercept._active.handler is not None)
+        timed.now += cold.next(0.0) + (intercept._active.handler is not None)
         return timed.function(x)
 
     piece = GraphCache(step, backend=timed.backend)
@@ -199,17 +200,17 @@ def test_garbage_collection_rests_until_the_last_of_overlapping_pauses_ends(enab
 
 def test_a_recording_is_charged_on_the_backends_clock():
     timed = Timed(replay_share=0.1, guarded=True, policy=Always())
-    slowdown = iter([1, 3])
+    slowdown = Notes([1, 3])
     function = timed.function
     timed.cache = guarded(
-        lambda x: function(x.repeat(next(slowdown)))[:100], "cpu", backend=timed.backend
+        lambda x: function(x.repeat(slowdown.next()))[:100], "cpu", backend=timed.backend
     )
     timed.states(100, 3)
     assert timed.cache.stats()[0].capture_ms == pytest.approx(200)
 
 
 def test_a_function_that_skips_a_read_when_captured_is_recorded_instead(monkeypatch):
-    backend, paths = HostBackend(), []
+    backend, paths = HostBackend(), Notes()
     monkeypatch.setattr(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", backend.is_capturing)
 
     def function(x):

@@ -1,6 +1,7 @@
 """A cached call gives eager's bits and eager's side effects, whatever the function does."""
 
 import copy
+import os
 import warnings
 
 import pytest
@@ -182,7 +183,7 @@ def test_a_module_that_changes_its_attributes_stays_eager(device, change, is_gua
     cache = cached(module, device, guarded=is_guarded)
     for _ in range(5):
         assert_same_bits([module(x.add_(1)), module.last], [twin(x), twin.last])
-    assert cache.stats()[0].reason == "changes an attribute of its modules"
+    assert cache.stats()[0].reason.startswith("changes an attribute or a variable: Stateful.")
 
 
 scripted = getattr(torch.jit, "script", lambda module: module)  # torch 2.16 has none.
@@ -269,14 +270,14 @@ def test_results_share_memory_as_eagers_do(device, is_guarded):
     assert (x.tolist(), made.tolist()) == ([[0, 0], [7, 7]], [[8, 8], [1, 1]])
 
 
-def test_verify_finds_what_no_cache_can_see(device):
-    hidden = {"scale": 1}
+def test_verify_finds_what_no_cache_can_see(device, monkeypatch):
+    monkeypatch.setenv("SCALE", "1")
     cache, x = (
-        guarded(lambda x: x * hidden["scale"], device, verify=2),
+        guarded(lambda x: x * int(os.environ["SCALE"]), device, verify=2),
         torch.ones(1, device=device),
     )
     assert [cache(x).item() for _ in range(5)] == [1] * 5
-    hidden["scale"] = 2
+    monkeypatch.setenv("SCALE", "2")
     with pytest.warns(GraphCacheWarning, match="differed from eager"):
         assert [cache(x).item() for _ in range(3)] == [2] * 3
     (stats,) = cache.stats()

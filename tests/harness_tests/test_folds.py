@@ -19,7 +19,7 @@ from harness.acceleration.upstream.misfit import Misfit
 from harness.acceleration.upstream.model import fit_recipe, predict_fitted
 from harness.models.sdm.engine import SdmEngine
 from harness.profiling.labels import STAGE
-from harness.profiling.recorder import record
+from harness.profiling.recorder import Recorder
 from tests.graphcache_tests.support import Always, assert_same_bits, backend_for
 
 from .test_accelerate import MODELS, OPTIONS, assert_same_table, pair
@@ -96,7 +96,8 @@ def test_levels_that_are_encoded_ahead_fall_in_a_stage_of_the_profile(tmp_path):
                 return {}, in_halves(model, handle, *tables, torch.Generator().manual_seed(0))
 
     handle.expect(4)
-    record(Engine(), 0, trace := tmp_path / "trace.json")
+    with Recorder(Engine()) as recorder:
+        recorder.record(0, trace := tmp_path / "trace.json")
     events = json.loads(trace.read_text())["traceEvents"]
     stages = [each for each in events if each["name"].startswith(STAGE)]
     steps = [each for each in events if each["name"] in ("aten::sort", "aten::searchsorted")]

@@ -31,7 +31,8 @@ def flaws(device: torch.device, half: torch.dtype, channels: int, flash: bool) -
             (1.5 * noise(size, device, seed)).to(half).transpose(1, 2)
             for seed, size in enumerate(sizes)
         )
-        if said := flaw(functools.partial(both_ways, query, *both.chunk(2, 1), flash, tiling)):
+        key, value = both.chunk(2, 1)
+        if said := flaw(functools.partial(both_ways, query, key, value, flash, tiling)):
             found[tiling] = said
     return found
 

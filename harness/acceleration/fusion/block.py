@@ -78,12 +78,13 @@ def _on_chip(stages: Stages, queries: Rows, key: Tensor, value: Tensor) -> Tenso
 
 
 def _attend(attention: ExactAttention, given: list[Tensor], batch: tuple[int, ...]) -> Tensor:
-    heads = [flat_batch(each, batch).transpose(1, 2) for each in given]
-    grouped = heads[0].size(1) != heads[1].size(1)
-    if len(heads[0]) <= MAX_ATTENTION_BATCH:
-        attended = attention(*heads, enable_gqa=grouped).transpose(1, 2)
+    query, key, value = (flat_batch(each, batch).transpose(1, 2) for each in given)
+    if len(query) <= MAX_ATTENTION_BATCH:
+        grouped = query.size(1) != key.size(1)
+        attended = attention(query, key, value, enable_gqa=grouped).transpose(1, 2)
     else:
-        attended = attention.in_chunks(*heads, MAX_ATTENTION_BATCH).transpose(1, 2).contiguous()
+        attended = attention.in_chunks(query, key, value, MAX_ATTENTION_BATCH)
+        attended = attended.transpose(1, 2).contiguous()
     return attended.reshape(*batch, attended.size(1), -1)
 
 

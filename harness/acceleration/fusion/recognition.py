@@ -96,7 +96,7 @@ def is_alias(left: Tensor, right: Tensor) -> bool:
     return alike and left.stride() == right.stride()
 
 
-def _outline(value: Any) -> Hashable:
+def _outline(value: Any) -> tuple[Any, ...]:
     if isinstance(value, Tensor):
         return type(value), value.shape, value.dtype
     if isinstance(value, tuple):

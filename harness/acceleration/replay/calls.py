@@ -10,8 +10,10 @@ import torch
 
 from graphcache import GraphCache, Payback, ReadOnly
 from graphcache.backends.base import Backend
+from graphcache.context import REACHES
 from harness.acceleration.omissions import Omissions
 from harness.acceleration.replay import shortcuts
+from harness.acceleration.replay.arguments import leading, takes_default_recipe
 from harness.acceleration.replay.folds import Folds, Likeness
 from harness.acceleration.replay.key_values import Fill, Fit
 from harness.acceleration.replay.text import Vocabulary
@@ -182,7 +184,7 @@ class Calls:
             sdm_recipe.replace_power_searches(features, [*map(_Shared, self._searches)])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        given, args, kwargs = _leading(("x_context", "y_context", "x_query"), args, kwargs)
+        given, args, kwargs = leading(("x_context", "y_context", "x_query"), args, kwargs)
         if (
             not given
             or Part.CALL in self.off
@@ -191,7 +193,7 @@ class Calls:
             return type(self._model).forward(self._model, *given, *args, **kwargs)
         x_context, y_context, x_query = given
         with torch.inference_mode():
-            is_default = _is_default(args, kwargs)
+            is_default = takes_default_recipe(args, kwargs)
             plain = is_default and Part.LEVELS not in self.off and tables.is_plain(x_query)
             if levels := self._prepare(CALL, x_context, plain):
                 x_context, x_query = levels.context, levels.encode(x_query)
@@ -207,14 +209,14 @@ class Calls:
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         model = self._model
-        given, args, kwargs = _leading(("x", "y"), args, kwargs)
+        given, args, kwargs = leading(("x", "y"), args, kwargs)
         serves = bool(given) and self._serves(given[0], kwargs.get("callbacks"))
         fills = serves and Part.NETWORK_FIT not in self.off
         replays = serves and kwargs.get("generator") is not None
         with contextlib.ExitStack() as stack:
             for fill in self._fills.values() if fills else ():
                 stack.enter_context(fill.installed())
-            if _is_default(args, kwargs):
+            if takes_default_recipe(args, kwargs):
                 stack.enter_context(self._fitting(given[0] if replays else None))
             fit = sdm.fit if fills else type(model).fit
             return fit(model, *given, *args, **kwargs)
@@ -245,7 +247,7 @@ class Calls:
         return state.value
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        given, args, kwargs = _leading(("x",), args, kwargs)
+        given, args, kwargs = leading(("x",), args, kwargs)
         is_plain = given and all(each is None for each in (*args, *kwargs.values()))
         if is_plain and Part.PREDICT not in self.off and self._serves(query := given[0]):
             fit = self._current_fit()
@@ -308,24 +310,6 @@ class Calls:
         return sdm.predict_cached(self._model, state.value, query)
 
 
-def _leading(
-    names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], tuple[Any, ...], dict[str, Any]]:
-    """A call's first arguments, however they were passed, and its others. Or none, and all."""
-    named = names[len(args) :]
-    if not all(name in kwargs for name in named):
-        return (), args, kwargs
-    first = *args[: len(names)], *(kwargs[name] for name in named)
-    others = {name: value for name, value in kwargs.items() if name not in named}
-    return first, args[len(names) :], others
-
-
-def _is_default(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether a call takes the default recipe, and no related tables."""
-    others = (value for name, value in kwargs.items() if name.startswith(("recipe", "related")))
-    return all(value is None for value in (*args, *others))
-
-
 class _Shared:
     """A cache in a processor. The recipe copies its processors, and a copied cache starts empty."""
 
@@ -337,3 +321,14 @@ class _Shared:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+
+def _code_behind(calls: Calls) -> list[Any]:
+    """Its own state decides no result, and the model's fit reaches a graph as an argument."""
+    recipe = calls._recipe
+    steps = (each for part in (recipe.features, recipe.target) for each in part.modules())
+    methods = [each for name, each in vars(Calls).items() if name.startswith(("_eager", "_with"))]
+    return [type(calls._model), *map(type, steps), Calls.default_recipe, *methods]
+
+
+REACHES[Calls] = _code_behind

@@ -7,7 +7,7 @@ import contextlib
 import copy
 import inspect
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import sdm.nn
 import torch
@@ -92,7 +92,7 @@ def is_attention(module: Module) -> bool:
 
 
 def head_sizes(root: Module) -> set[int]:
-    return {each.head_dim for each in root.modules() if hasattr(each, "head_dim")}
+    return {cast(int, each.head_dim) for each in root.modules() if hasattr(each, "head_dim")}
 
 
 def block_of(module: Any) -> Block:

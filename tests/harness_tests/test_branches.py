@@ -94,8 +94,8 @@ def test_a_private_name_that_is_gone_costs_its_own_part_alone(device, branch):
     assert set(found["replayed"]) >= {"recipe fit", "network fit (regression)"}
 
 
-def above_thirty(statement):
-    return f"        if query.size(-2) > 30:\n            {statement}\n{RESIDUAL}"
+def at_middling_sizes(statement):
+    return f"        if 30 < query.size(-2) < 99:\n            {statement}\n{RESIDUAL}"
 
 
 # The file and its edit, how many modules stay fused on the small and the larger table, and
@@ -126,7 +126,7 @@ def test_a_change_to_the_arithmetic_shows_in_the_predictions(device, name, branc
 
 
 def test_a_change_at_some_sizes_alone_shows_at_those(device, branch, released):
-    branch.edit(ATTENTION, RESIDUAL, above_thirty("attn_out = attn_out * 1.5"))
+    branch.edit(ATTENTION, RESIDUAL, at_middling_sizes("attn_out = attn_out * 1.5"))
     found = branch.run(device)
     # Of the larger table's blocks, two attend from its 45 rows to their columns' summaries, and
     # one from those rows to the training rows.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from harness.acceleration.fusion.recognition import Recogniser
+from harness.acceleration.fusion.recognition import Recogniser, is_alias
 from harness.acceleration.omissions import NotCovered
 
 OFFSET = 1
@@ -97,3 +97,9 @@ def test_a_global_that_changes_later_is_seen(monkeypatch):
 def test_it_works_under_a_profiler():
     with cProfile.Profile():
         assert is_recognised(recogniser(lambda x: x), 40)
+
+
+def test_a_chunk_of_one_example_is_the_same_memory_whatever_its_stride_there():
+    tokens = torch.zeros(2, 3, 4)
+    assert is_alias(tokens[:1], tokens[0].expand(1, -1, -1).as_strided((1, 3, 4), (0, 4, 1)))
+    assert not is_alias(tokens, tokens[0].expand(2, -1, -1))

@@ -38,25 +38,27 @@ def plan(
     whole_query = query
     if query.shape[:-2] != key_batch:
         whole_query = query.expand(*torch.broadcast_shapes(query.shape[:-2], key_batch), -1, -1)
-    if out is not None and not is_alias(out, whole_query):
-        raise NotCovered("it writes elsewhere than into its queries")
+    if out is not None and (out.shape, out.dtype) != (whole_query.shape, whole_query.dtype):
+        raise NotCovered("it writes into a tensor of another shape or type than its queries")
+    in_place = out is not None and is_alias(out, whole_query)
     queries = _rows(query)
+    written = None if out is None else queries if in_place and whole_query is query else _rows(out)
     keys: Any = key_value[:2] if is_cached else _rows(key_value)
 
     def run() -> Any:
-        result, target = out, queries
-        if out is None:
-            result = whole_query.clone(memory_format=torch.contiguous_format)
-            target = _rows(result)
         key, value = keys if is_cached else stages.keys_and_values(keys)
         attended = _on_chip(stages, queries, key, value)
         if attended is None:
             heads = [stages.queries(queries, key.size(-3)), key, value]
-            attended = _attend(attention, heads, target.shape[:-2])
+            attended = _attend(attention, heads, whole_query.shape[:-2])
             del heads
         entry = result_types[1](key, value) if keep else None
         del key, value
-        stages.finish(target, attended)
+        if out is None:
+            result = whole_query.clone(memory_format=torch.contiguous_format)
+        else:
+            result = out if in_place else out.copy_(whole_query)
+        stages.finish(written or _rows(result), attended)
         return (result, entry) if keep else result
 
     return run

@@ -92,8 +92,10 @@ class _Call:
 def is_alias(left: Tensor, right: Tensor) -> bool:
     if left is right:
         return True
-    alike = address_of(left) == address_of(right) and left.shape == right.shape
-    return alike and left.stride() == right.stride()
+    if (address_of(left), left.shape, left.dtype) != (address_of(right), right.shape, right.dtype):
+        return False
+    strides = zip(left.shape, left.stride(), right.stride(), strict=True)
+    return all(size == 1 or own == other for size, own, other in strides)
 
 
 def _outline(value: Any) -> tuple[Any, ...]:

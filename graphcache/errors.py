@@ -5,6 +5,7 @@ GRADIENTS = "gradients are enabled"
 HOOKS = "forward hooks are registered, which a replay would skip"
 KEY_VALUE_CACHE = "fills a key/value cache"
 SETS_ATTRIBUTES = "changes an attribute or a variable"
+TOO_LARGE = "its intermediate results exceed the memory bound"
 UNSEEDED_DRAW = "an unseeded random draw"
 WRITES_TO_INPUTS = "writes to its inputs or weights"
 

@@ -59,7 +59,7 @@ def _column(folder: RunFolder, entry: str) -> dict[str, str]:
     theirs = pool[pool["method"] == entry]
     published = theirs.set_index("dataset")["metric_error"]
     cells = {
-        name: f"{error:.5g} / {published[name]:.5g} ({error / published[name] - 1:+.1%})"
+        name: f"{error:.6g} / {published[name]:.6g}"
         for name, error in ours.set_index("dataset")["metric_error"].items()
     }
     # Each joins the same pool in the same way, so equal errors give equal Elo.

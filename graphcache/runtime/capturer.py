@@ -6,6 +6,7 @@ from graphcache.collector import collection_paused
 from graphcache.context import Scope, current
 from graphcache.errors import (
     CHANGES_ARGUMENTS,
+    TOO_LARGE,
     UNSEEDED_DRAW,
     Declined,
     Uncapturable,
@@ -98,7 +99,7 @@ class Capturer:
             recording = tracer.tape, call, tracer.outputs, tracer.checks
             self._build(entry, call, GuardedGraph, recording, extra_ms)
             return result
-        if unsafe:
+        if unsafe and unsafe != TOO_LARGE:
             entry.refuse(unsafe)
         else:
             entry.on(Event.DECLINE, refusal)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from graphcache.errors import Declined
+from graphcache.errors import TOO_LARGE, Declined
 from graphcache.tensors.layout import Layout, address_of, exact_copy, is_dense, storage_of
 from graphcache.tracing import guards
 from graphcache.tracing.tape import Slot, Tape
@@ -46,7 +46,7 @@ class TensorTracker:
             self._storages.add(storage)
             self._room_bytes -= tensor.nbytes
             if self._room_bytes < 0:
-                raise Declined("its intermediate results exceed the memory bound")
+                raise Declined(TOO_LARGE)
         if varying:
             self.varying.add(storage)
         slot = self._tape.new_slot(storage)

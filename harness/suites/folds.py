@@ -48,9 +48,12 @@ def folds_from_test_rows(listed: pd.DataFrame, rows: int) -> Folds:
             f"{twice['repeat'].iloc[0]}. List each row once in a repeat."
         )
     folds = {}
-    for (repeat, fold), group in listed.groupby(["repeat", "fold"]):
-        test = np.sort(group.rowid.to_numpy())
-        folds[int(repeat), int(fold)] = np.setdiff1d(np.arange(rows), test), test
+    for repeat, tested in listed.sort_values("fold", kind="stable").groupby("repeat"):
+        never = np.setdiff1d(np.arange(rows), tested.rowid)
+        for fold in tested.fold.unique():
+            # As OpenML lists them: fold by fold, in the file's order. Bags and ties depend on it.
+            test, others = (tested.rowid[(tested.fold == fold) == each] for each in (True, False))
+            folds[int(repeat), int(fold)] = np.concatenate([others, never]), test.to_numpy()
     return folds
 
 

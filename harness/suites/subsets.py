@@ -26,6 +26,8 @@ _RULES: dict[str, Callable[[Shape], bool]] = {
     "small": lambda table: table.train_rows <= 10_000,
     "medium": lambda table: 10_000 < table.train_rows <= 100_000,
     "classification": lambda table: table.classes > 0,
+    "binary": lambda table: table.classes == 2,
+    "multiclass": lambda table: table.classes > 2,
     "regression": lambda table: table.classes == 0,
     "tabpfn": lambda t: t.train_rows <= 10_000 and t.features <= 500 and t.classes <= 10,
     "tabicl": lambda t: t.train_rows <= 100_000 and t.features <= 500 and t.classes > 0,

@@ -235,7 +235,5 @@ def test_a_recording_that_outgrows_its_share_lets_go_of_its_results(device):
     total = (backend_for(device) or CudaBackend()).device_bytes(x.device)
     cache = guarded(function, device, max_recording_share=2.5 * x.nbytes / total)
     captured(cache, x)
-    assert (alive, cache.refusals) == (
-        [1] * 3,
-        {"its intermediate results exceed the memory bound"},
-    )
+    assert (alive, cache.refusals) == ([1] * 3, set())
+    assert cache.stats()[0].reason == "its intermediate results exceed the memory bound"

@@ -87,8 +87,8 @@ def test_every_way_to_predict_keeps_its_bits(size, classes, precision, monkeypat
             assert found.tobytes() == expected.tobytes()
             assert len(np.unique(found, axis=0)) > 100
     reasons = {each.reason: each.modules for each in sides[1].fusion()}
-    assert len(reasons.pop(None)) == (8 if size == "large" else 10)
-    assert list(reasons) == ["no kernel covers 1024 channels in heads of 64"] * (size == "large")
+    assert len(reasons.pop(None)) == (8 if size == "large" else 10)  # No kernel is 1,024 wide.
+    assert not reasons
 
 
 @gpu

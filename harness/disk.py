@@ -124,10 +124,13 @@ def code_sha256(package: Path, without: Collection[str] = ()) -> str:
     """Of a module's file, or of a package with its data, such as a table of kernel settings."""
     if package.is_file():
         return file_sha256(package)
+    return files_sha256(package, code_files(package, without))
+
+
+def code_files(folder: Path, without: Collection[str] = ()) -> list[Path]:
     skipped = {*_NEVER_READ, *without}
-    files = (path for path in package.rglob("*") if path.is_file())
-    kept = [path for path in files if skipped.isdisjoint(path.relative_to(package).parts)]
-    return files_sha256(package, kept)
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return [path for path in files if skipped.isdisjoint(path.relative_to(folder).parts)]
 
 
 def slug(name: str) -> str:

@@ -25,6 +25,10 @@ class Source:
     code_sha256: str
     module: str = ""
     distribution: str | None = None
+    rest_sha256: str | None = None
+    """Of what its distribution holds beside the package, if anything."""
+    unreachable: bool = False
+    """Whether its remote did not answer, so that its ref is as it was last fetched."""
 
     @property
     def root(self) -> Path:

@@ -66,7 +66,8 @@ def _column(folder: RunFolder, entry: str) -> dict[str, str]:
     boards = (
         elo.leaderboard_with(x, pool, PoolKind.FILE.anchor, elo.IN_POOL) for x in (ours, theirs)
     )
-    return cells | {"Elo": " / ".join(f"{board.loc[elo.IN_POOL, 'elo']:.0f}" for board in boards)}
+    ratings = (board.loc[elo.IN_POOL, "elo"] for board in boards if board is not None)
+    return cells | {"Elo": " / ".join(f"{rating:.0f}" for rating in ratings)}
 
 
 if __name__ == "__main__":

@@ -14,11 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from harness import disk
-from harness.assets import pip, probe
+from harness.assets import pip, probe, resolution
 from harness.config import Variant
 from harness.errors import InputError, redact, tell
 from harness.processes import child_environment, last_line
@@ -33,6 +32,8 @@ _LIMIT_S = 120
 class Environment:
     python: str = sys.executable
     requirements: tuple[str, ...] = ()
+    """The names of the distributions that were asked for."""
+    direct_sha256: str | None = None
 
     @property
     def is_own(self) -> bool:
@@ -57,7 +58,7 @@ class Environment:
     @property
     def key(self) -> str:
         """Names what is built for it. A compiled extension fits no other."""
-        made_of = (self.version, sys.platform) if self.is_own else (self.python, self.packages)
+        made_of = self.version, sys.platform, self.packages, self.direct_sha256
         return hashlib.sha256(repr(made_of).encode()).hexdigest()[:8]
 
     def installed(self, distribution: str) -> str | None:
@@ -72,11 +73,12 @@ class Environment:
         if self.is_own:
             return None
         own, usual = ({"Python": each.version} | each.packages for each in (self, Environment()))
-        asked = [canonicalize_name(Requirement(each).name) for each in self.requirements]
         others = [name for name, version in own.items() if usual.get(name) != version]
-        names = [name for name in (*asked, *others) if name in own]
+        names = [name for name in (*self.requirements, *others) if name in own]
         return EnvironmentRecord(
-            {n: own[n] for n in names}, {n: usual[n] for n in names if n in usual}
+            {n: own[n] for n in names},
+            {n: usual[n] for n in names if n in usual},
+            self.direct_sha256,
         )
 
     def locate(self, module: str) -> Path | None:
@@ -102,16 +104,24 @@ def find_environment(variant: Variant, cache: Path, build: bool = True) -> Envir
     base = _given(variant.python) if variant.python else Environment()
     if not variant.requirements:
         return base
-    made_of = sorted(variant.requirements), base.python, base.version, base.packages
-    folder = cache / "environments" / hashlib.sha256(repr(made_of).encode()).hexdigest()[:16]
+    what = f"an environment with {', '.join(redact(variant.requirements))}"
+    spelled = cache / "environments" / f"{_name(sorted(variant.requirements), base.key)}.json"
+    found = resolution.of(variant.requirements, base.python, spelled, what, online=build)
+    if found is None:
+        return None
+    folder = cache / "environments" / _name(found.contents, base.python, base.key)
     if not folder.exists():
         if not build:
             return None
-        what = f"an environment with {', '.join(redact(variant.requirements))}"
         tell(f"Building {what}.")
         with disk.new_folder(folder) as target:
             pip.install(what, _layer_over(base, target), *variant.requirements)
-    return Environment(str(folder / "bin" / "python"), tuple(variant.requirements))
+    direct = _name(found.direct) if found.direct else None
+    return Environment(str(folder / "bin" / "python"), tuple(found.asked), direct)
+
+
+def _name(*made_of: object) -> str:
+    return hashlib.sha256(repr(made_of).encode()).hexdigest()[:16]
 
 
 def _given(python: str) -> Environment:

@@ -12,6 +12,8 @@ from harness.errors import InputError, redact, tell
 from harness.processes import last_line
 
 _TIME_LIMIT_S = 600
+_PATIENCE = ("-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=20")
+_REF_KINDS = ("heads", "tags", "remotes")
 
 
 class GitError(Exception):
@@ -73,6 +75,8 @@ class Mirror:
         self.store = self._local or self._folder
         """Where the resolved commits are."""
         self.url = None if self._local else self._repo
+        self.unreachable = False
+        """Whether some ref is as it was last fetched."""
 
     def resolve(self, ref: str, online: bool = True) -> str | None:
         """The commit that `ref` names now. None if, without `online`, that is not known."""
@@ -81,9 +85,10 @@ class Mirror:
             return self.merge_base(str(tips[0]), str(tips[1])) if all(tips) else None
         if ref.startswith(("-", "+", "~", "^")) or ":" in ref or "*" in ref or ".." in ref:
             raise InputError(f"{ref!r} is no ref. Give a branch, tag, commit or refs/pull/N/head.")
-        if self._local is not None:
-            return self._resolve_locally(self._local, ref)
         name = re.split("[~^]", ref)[0]
+        if self._local is not None:
+            self._require_one_meaning(name, self._local_meanings(self._local, name))
+            return self._resolve_locally(self._local, ref)
         if (tip := self._resolve_remotely(name, online)) is None:
             return None
         if (commit := commit_of(self._folder, tip + ref.removeprefix(name))) is None:
@@ -121,16 +126,37 @@ class Mirror:
         if not online or (known and known.startswith(ref) and len(ref) >= 7):
             return known
         try:
+            if len(ref) != 40 and not ref.startswith("refs/"):
+                self._require_one_meaning(ref, self._remote_meanings(ref))
             self._fetch(f"+{ref}:{remembered}")
         except GitError as error:
             if "couldn't find remote ref" in str(error) or "not our ref" in str(error):
                 return self._resolve_abbreviation(ref, remembered)
             if known is None:
                 raise InputError(f"Cannot fetch {ref!r} from {self._repo}: {error}") from None
+            self.unreachable = True
             tell(
                 f"Cannot reach {self._repo}; {ref} was {known[:12]} when last fetched. Using that."
             )
         return commit_of(self._folder, remembered)
+
+    def _require_one_meaning(self, name: str, meanings: dict[str, str]) -> None:
+        if len(set(meanings.values())) > 1:
+            raise InputError(
+                f"The ref {name!r} is ambiguous in {self._repo}. Give {' or '.join(meanings)}."
+            )
+
+    def _local_meanings(self, folder: Path, name: str) -> dict[str, str]:
+        full = [f"refs/{kind}/{name}" for kind in _REF_KINDS]
+        if re.fullmatch("[0-9a-f]{4,39}", name):
+            full += git(folder, "rev-parse", f"--disambiguate={name}").split()
+        return {each: commit for each in full if (commit := commit_of(folder, each))}
+
+    def _remote_meanings(self, name: str) -> dict[str, str]:
+        full = [f"refs/heads/{name}", f"refs/tags/{name}", f"refs/tags/{name}^{{}}"]
+        listed = git(Path.cwd(), *_PATIENCE, "ls-remote", "--", self._repo, *full)
+        commits = {ref: commit for commit, ref in map(str.split, listed.splitlines())}
+        return {ref.removesuffix("^{}"): commits[ref] for ref in full if ref in commits}
 
     def _resolve_locally(self, folder: Path, ref: str) -> str:
         commit = commit_of(folder, ref) or commit_of(folder, f"origin/{ref}")
@@ -161,10 +187,9 @@ class Mirror:
             if len(source) == 40 and commit_of(self._folder, source):
                 git(self._folder, "update-ref", target, source)
                 return
-            patience = ("-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=20")
             git(
                 self._folder,
-                *patience,
+                *_PATIENCE,
                 "fetch",
                 "-q",
                 "--update-shallow",

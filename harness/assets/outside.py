@@ -14,21 +14,32 @@ from harness.assets.environments import Environment
 _OURS = ("harness", "graphcache")
 
 
-def outside_sha256(modules: Iterable[str], environment: Environment, package: str) -> str | None:
-    """Of these modules and the loose code that they import. `package` has a hash of its own."""
+def outside_sha256(
+    modules: Iterable[str], environment: Environment, package: str, importer: Path | None = None
+) -> str | None:
+    """Of these modules, and of the loose code that they or a loose `importer` import.
+
+    `package` has a hash of its own.
+    """
     named = {module.partition(".")[0] for module in modules}
     waiting, seen, hashes = list(named), {*_OURS, package, *sys.stdlib_module_names}, {}
+    if importer and not _is_installed(importer):
+        waiting += imports(importer)
     while waiting:
         if (name := waiting.pop()) in seen:
             continue
         seen.add(name)
         for path in _places(name, modules, environment):
-            is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+            is_installed = _is_installed(path)
             if name in named or not is_installed:
                 hashes[name, path.name] = disk.code_sha256(path)
             if not is_installed:
                 waiting += imports(path)
     return hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest() if hashes else None
+
+
+def _is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def _places(name: str, modules: Iterable[str], environment: Environment) -> list[Path]:

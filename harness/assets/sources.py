@@ -1,10 +1,12 @@
 """Builds each variant's copy of the model's package apart, cached by commit or content."""
 
 import functools
+import hashlib
 import importlib.metadata
 import os
+import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -14,17 +16,46 @@ from packaging.version import InvalidVersion, Version
 from harness import disk
 from harness.assets import checkout, git, pip, probe
 from harness.assets.environments import Environment
+from harness.assets.outside import outside_sha256
 from harness.config import Variant
 from harness.engine import Source
 from harness.errors import InputError, tell
 from harness.spec import Package
 
-_HASH_FILE = "code.sha256"
+_HASH_FILE = "build.sha256"
+_VERSION_FILE = "_version.py"
+_CODE = (".py", ".so")
 
 
 def content_sha256(source: Source) -> str:
-    """Equal for the same code. A build writes the version file anew for each commit."""
-    return disk.code_sha256(source.package, without=["_version.py"])
+    """Equal for the same code, in all of the distribution."""
+    package = source.package
+    files = [path for path in disk.code_files(package) if not _is_stamp(path)]
+    own = source.code_sha256 if package.is_file() else disk.files_sha256(package, files)
+    if source.rest_sha256 is None:
+        return own
+    return hashlib.sha256(f"{own} {source.rest_sha256}".encode()).hexdigest()
+
+
+def _is_stamp(path: Path) -> bool:
+    """A build writes the version file anew for each commit, and says so in it."""
+    return path.name == _VERSION_FILE and b"generated" in path.read_bytes().lower()
+
+
+def _rest_sha256(build: Path, package: Path) -> str | None:
+    """Without pip's own notes, which hold the README, the version and the build's paths."""
+    files = [
+        path
+        for path in disk.code_files(build)
+        if not (
+            path.resolve().is_relative_to(package) or path.name == _HASH_FILE or _is_stamp(path)
+        )
+        and (top := path.relative_to(build).parts[0]) != "bin"
+        and (not top.endswith(".dist-info") or path.name == "entry_points.txt")
+    ]
+    names = (re.sub(r"^[^/]*\.dist-info", "", str(path.relative_to(build))) for path in files)
+    listing = sorted(zip(names, map(disk.file_sha256, files), strict=True))
+    return hashlib.sha256(repr(listing).encode()).hexdigest() if listing else None
 
 
 @dataclass
@@ -48,7 +79,11 @@ class Sources:
             return None
         code, version = disk.code_sha256(path), self.environment.installed(self.distribution)
         label = f"installed {version}" if version else f"local code {code[:12]}"
-        return Source(label, path, False, None, code, self.module, self.distribution)
+        files = self.environment.ask(probe.files_of, self.distribution)
+        others = {name.split("/")[0].partition(".")[0] for name in files if name.endswith(_CODE)}
+        named = [name for name in others if name.isidentifier() and name[:2] != "__"]
+        rest = outside_sha256(named, self.environment, self.module.partition(".")[0], path)
+        return Source(label, path, False, None, code, self.module, self.distribution, rest)
 
     @functools.cached_property
     def distribution(self) -> str:
@@ -88,7 +123,9 @@ class Sources:
             return folder / mirror.subfolder
 
         key = f"commit-{commit}-{disk.slug(mirror.subfolder.strip('/'))}"
-        return self._cached(key, label, commit, functools.partial(self._build, label, export))
+        label += ", as last fetched" * mirror.unreachable
+        source = self._cached(key, label, commit, functools.partial(self._build, label, export))
+        return source and replace(source, unreachable=mirror.unreachable)
 
     def _tree(self, tree: Path) -> Source | None:
         self._check_project(tree, str(tree))
@@ -111,14 +148,16 @@ class Sources:
             with disk.new_folder(folder) as target:
                 install(target)
                 _refuse_lfs_pointers(target, label)
-                (target / _HASH_FILE).write_text(disk.code_sha256(self._inside(target, label)[1]))
+                self._inside(target, label)
+                (target / _HASH_FILE).write_text(disk.code_sha256(target))
         module, path = self._inside(folder, label)
-        if (code := disk.code_sha256(path)) != (folder / _HASH_FILE).read_text():
+        if disk.code_sha256(folder, without=[_HASH_FILE]) != (folder / _HASH_FILE).read_text():
             raise InputError(
                 f"The cached build of {label} was changed. Delete {folder} to rebuild it."
             )
         self._check_dependencies(label, folder)
-        return Source(label, path, True, commit, code, module, self.distribution)
+        code, rest = disk.code_sha256(path), _rest_sha256(folder, path)
+        return Source(label, path, True, commit, code, module, self.distribution, rest)
 
     def _inside(self, folder: Path, label: str) -> tuple[str, Path]:
         """The module that a build holds, and its place."""
@@ -181,7 +220,7 @@ class Sources:
 
 def _main_module(files: Iterable[str], distribution: str) -> str | None:
     """Of a distribution's outermost modules, its namesake or else its largest."""
-    paths = [PurePosixPath(file) for file in files if file.endswith((".py", ".so"))]
+    paths = [PurePosixPath(file) for file in files if file.endswith(_CODE)]
     packages = {path.parent for path in paths if path.name == "__init__.py"}
     sizes: dict[str, int] = {}
     for path in paths:

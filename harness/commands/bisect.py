@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.assets.git import commit_of
 from harness.commands.commits import Commits
 from harness.config import Config
 from harness.config.compose import to_yaml
@@ -81,8 +80,7 @@ def _search(commits: Commits, is_bad: Callable[[str], bool]) -> tuple[list[str],
 def _check_start(commits: Commits, is_bad: Callable[[str], bool], fault: str) -> None:
     """The search takes the parent of its first commit for good, and that need not be GOOD."""
     base = commits.mirror.merge_base(commits.first, commits.later[-1])
-    start = commit_of(commits.mirror.store, f"{commits.later[0]}^")
-    for commit in dict.fromkeys(filter(None, (base, start))):
+    for commit in dict.fromkeys((base, commits.line[0])):
         if commit != commits.first and is_bad(commit):
             what = "The merge base" if commit == base else "The start of BAD's own commits"
             raise InputError(
@@ -117,6 +115,8 @@ def _compare(commits: Commits, commit: str, out: Path) -> Comparison:
     write_report(run, summary, report.parent)
     if not summary.complete or not summary.comparisons:
         raise InputError(f"The run of {commit[:12]} did not finish. See {report}.")
+    if summary.never_ran:
+        raise InputError(f"{summary.warnings[0]} See {report}.")
     return summary.comparisons["head"]
 
 

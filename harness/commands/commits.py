@@ -6,20 +6,22 @@ import hashlib
 import re
 from pathlib import Path
 
-from harness.assets.git import Mirror
+from harness.assets.git import Mirror, commit_of
 from harness.assets.sources import content_sha256
-from harness.commands.run import opened
+from harness.commands.run import devices_for, opened, uses_gpu
 from harness.config import MAX_VARIANTS, Config
 from harness.config.compose import check
 from harness.errors import InputError, tell
+from harness.plan import make_plan
 from harness.plan.code import code_of
 from harness.report.wording import printable
+from harness.store.experiment import Experiment
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run
 from harness.store.run import Run
 
 # Outside any package, these cannot change what is built.
-_DOCUMENTATION = re.compile(r"(docs?|\.github)/.*|[^/]*\.(md|rst)")
+_DOCUMENTATION = re.compile(r"\.github/.*|(docs?/.*|[^/]*)\.(md|rst)|docs?/.*\.(png|svg|jpg|gif)")
 
 
 class Commits:
@@ -45,6 +47,12 @@ class Commits:
             )
         self._codes: dict[str, str] = {}
 
+    @property
+    def line(self) -> list[str]:
+        """Each is the parent of the next. It begins at the fork if `first` is off to one side."""
+        start = commit_of(self.mirror.store, f"{self.later[0]}^")
+        return [*filter(None, [start]), *self.later]
+
     def named(self, commit: str) -> str:
         return f"{commit[:12]} ({printable(self.mirror.subject(commit))})"
 
@@ -63,14 +71,24 @@ class Commits:
             self._codes[key] = content_sha256(source)
         return self._codes[key]
 
-    def time(self, before: str, after: str, out: Path) -> Run:
+    def experiment(self, commit: str) -> Experiment:
+        """What a run of this commit against itself would be now."""
+        config = self._config_of(commit, commit)
+        config.allow_same_code = True
+        return make_plan(config, uses_gpu(devices_for(config), config)).experiment
+
+    def time(self, before: str, after: str, out: Path, replicates: int | None = None) -> Run:
         """In turns, into a run folder that resumes."""
-        config = copy.deepcopy(self.config)
-        config.variants["base"].ref, config.variants["head"].ref = before, after
-        config.out = str(out)
+        config = self._config_of(before, after)
+        config.out, config.replicates = str(out), replicates or config.replicates
         with opened(config) as (folder, measure):
             measure()
         return load_run(RunFolder(folder.path))
+
+    def _config_of(self, before: str, after: str) -> Config:
+        config = copy.deepcopy(self.config)
+        config.variants["base"].ref, config.variants["head"].ref = before, after
+        return config
 
 
 def over_range(config: Config) -> Config:

@@ -18,6 +18,15 @@ from harness.store.loading import load_run
 from harness.store.records import Predictions, SplitRecord, prediction_key
 from harness.store.run import Run
 
+_SETTINGS = (
+    "size",
+    "num_estimators",
+    "estimator_batch_size",
+    "precision",
+    "attention",
+    "inference",
+)
+
 
 def export(
     path: Path, out: Path, variants: list[str], name: str | None, seeded: bool, synthetic: bool
@@ -41,9 +50,8 @@ def export(
                 method = name or model_name(experiment.model_of(variant))
                 method = re.sub(r"[^\w-]+", "-", method + f"-{variant}" * (len(variants) > 1))
                 for row in run.results[dataset.name].rows_of(variant):
-                    result = _result(
-                        row, dataset, method, arrays, experiment.model_of(variant).params
-                    )
+                    result = _result(row, dataset, method, arrays)
+                    result["method_metadata"] = _metadata(run, variant, method)
                     place = result["framework"], str(dataset.task_id), f"{row.repeat}_{row.fold}"
                     disk.write_bytes(
                         root.joinpath("data", *place, "results.pkl"), pickle.dumps(result, 4)
@@ -98,7 +106,7 @@ def _arrays(folder: RunFolder, dataset: Dataset) -> Predictions:
 
 
 def _result(
-    row: SplitRecord, dataset: Dataset, method: str, arrays: Predictions | None, params: Any
+    row: SplitRecord, dataset: Dataset, method: str, arrays: Predictions | None
 ) -> dict[str, Any]:
     place = {"repeat": row.repeat, "fold": row.fold, "split_idx": FOLDS * row.repeat + row.fold}
     result: dict[str, Any] = {
@@ -118,12 +126,21 @@ def _result(
     return result | {
         "framework": f"{method}_c1_BAG_L1",  # TabArena's name for a bagged default config.
         "metric_error_val": row.metric_error_val,
-        "method_metadata": {
-            "model_type": method,
-            "name_prefix": method,
-            "model_hyperparameters": params or {},
-        },
         "simulation_artifacts": _simulation_artifacts(own),
+    }
+
+
+def _metadata(run: Run, variant: str, method: str) -> dict[str, Any]:
+    model = run.experiment.model_of(variant)
+    settings = {key: value for key in _SETTINGS if (value := getattr(model, key)) is not None}
+    on_gpu = run.experiment.on_gpu and any(
+        result.workers[variant].device != "CPU" for result in run.results.values()
+    )
+    return {
+        "model_type": method,
+        "name_prefix": method,
+        "model_hyperparameters": settings | (model.params or {}),
+        "num_gpus": int(on_gpu),
     }
 
 

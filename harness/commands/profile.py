@@ -16,7 +16,7 @@ from harness.report import write_profile
 from harness.running.local import run_here, slots_on
 from harness.running.slot import Slot
 from harness.store import profiles
-from harness.store.compatibility import differences
+from harness.store.fingerprint import differences
 from harness.store.folder import RunFolder
 from harness.store.profiles import Profile, VariantProfile
 

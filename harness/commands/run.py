@@ -22,13 +22,19 @@ from harness.running.devices import Device, check_driver, choose_devices
 from harness.running.jobs import TimeVariants
 from harness.running.local import fit_references
 from harness.running.provenance import new_launch
-from harness.store.compatibility import differences
-from harness.store.experiment import FORMAT_VERSION, Experiment, PoolKind
+from harness.store.experiment import Experiment, PoolKind
+from harness.store.fingerprint import differences
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run
 from harness.store.run import Run
 
 _COLUMNS_SHOWN = 30
+_HASHES_OUTSIDE_CODE = 3
+"""The first format that does."""
+
+
+class CannotResume(InputError):
+    pass
 
 
 def run(config: Config, command: Sequence[str] = ()) -> Status:
@@ -52,7 +58,7 @@ def opened(
 ) -> Iterator[tuple[RunFolder, Callable[[], None]]]:
     """The planned run's folder, held for writing, and the function that fills it."""
     devices = devices_for(config)
-    on_gpu = devices[0].gpu is not None if devices else bool(config.slurm.gpus_per_task)
+    on_gpu = uses_gpu(devices, config)
     config.out = config.out or default_out(config)
     folder = RunFolder(Path(config.out).expanduser())
     folder.check_usable()
@@ -79,6 +85,10 @@ def opened(
         held = "" if weights is WeightsKind.OWN else f" with {weights} weights"
         tell(f"{', '.join(experiment.variants)}{held}: {_to_run(due, plan, config)}")
         yield folder, measure
+
+
+def uses_gpu(devices: list[Device], config: Config) -> bool:
+    return devices[0].gpu is not None if devices else bool(config.slurm.gpus_per_task)
 
 
 def tell_of_no_gpu(config: Config) -> None:
@@ -153,16 +163,16 @@ def _check_resumable(folder: RunFolder, earlier: Run, experiment: Experiment) ->
     settled.datasets = [dataset for dataset in settled.datasets if dataset.name in timed]
     for name, variant in settled.variants.items():
         now = experiment.variants.get(name, variant).outside_sha256
-        if now and not variant.outside_sha256 and folder.format_version() < FORMAT_VERSION:
+        if now and not variant.outside_sha256 and folder.format_version() < _HASHES_OUTSIDE_CODE:
             tell(f"Warning: this folder has no hash of {name}'s own code, which may have changed.")
             variant.outside_sha256 = now
     if found := differences(settled, experiment):
-        raise InputError(
+        raise CannotResume(
             f"Cannot resume {folder.path}; it differs in {'; '.join(found)}. "
             "Restore that, or choose a new out=."
         )
     if not folder.has_predictions():
-        raise InputError(f"{folder.path} has lost its predictions folder. Choose a new out=.")
+        raise CannotResume(f"{folder.path} has lost its predictions folder. Choose a new out=.")
 
 
 def _log_columns(folder: RunFolder, plan: Plan) -> None:

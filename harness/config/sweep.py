@@ -61,7 +61,11 @@ def _as_variants(points: list[tuple[tuple[str, ...], Config]]) -> Config:
             name = re.sub(r"[^A-Za-z0-9_]+", "-", "-".join([arm, *map(_label, point)]))
             if len(name) > _NAME_LENGTH or name in variants:
                 name = f"{arm[: _NAME_LENGTH - 3]}-{number}"
-            settings = {k: v for k, v in vars(config.model).items() if v != getattr(first.model, k)}
+            settings = {
+                key: value
+                for key, value in vars(config.model).items()
+                if repr(value) != repr(getattr(first.model, key))  # 1 is not 1.0.
+            }
             variants[name] = dataclasses.replace(variant, model=settings | variant.model)
     if len(variants) > MAX_VARIANTS:
         raise InputError(

@@ -76,6 +76,11 @@ class AutoGluonEngine:
                 f"it cannot predict {dataset.name}, a {dataset.problem_type} table. "
                 f"Give subset={other}, or datasets=."
             )
+        if limits := self._experiment.exceeded_limits(dataset):
+            raise InputError(
+                f"TabArena does not run it on {dataset.name}, which is outside its limits "
+                f"({limits}). Give subset=tabpfn or subset=tabicl, or datasets=."
+            )
         table, rows = dataset.load(self._cache)
         self._task = runner.Task(table, dataset.problem_type, rows)
 

@@ -13,6 +13,7 @@ from harness.config.models import arms, has_custom_engine, model_of, spec_for
 from harness.engine import Source
 from harness.errors import InputError
 from harness.spec import Package
+from harness.store.schema import canonical
 
 
 class SameCode(InputError):
@@ -109,11 +110,16 @@ def refuse_same_code(config: Config, sources: dict[str, Source | None]) -> None:
         settings = [
             dataclasses.replace(variants[n], repo=None, ref=None, tree=None) for n in (a, b)
         ]
-        alike = settings[0] == settings[1] and variants[a] is not variants[b]
+        alike = canonical(settings[0]) == canonical(settings[1]) and variants[a] is not variants[b]
         if alike and content[a] == content[b]:
             labels = (f"{name} ({from_git[name].label})" for name in (a, b))
             twins[a, b] = f"{' and '.join(labels)} hold the same code"
     if twins and not config.allow_same_code:
         baseline, *candidates = variants
         unchanged = all((baseline, name) in twins for name in candidates)
+        if stale := [source.label for source in from_git.values() if source.unreachable]:
+            raise InputError(
+                f"The remote cannot be reached, so it is not known whether the code has changed "
+                f"since {stale[0]}. Connect, or give commits."
+            )
         raise (NothingChanged if unchanged else SameCode)(next(iter(twins.values())))

@@ -6,10 +6,11 @@ from typing import Any
 from harness import disk
 from harness.assets import weights as assets
 from harness.assets.environments import Environment
+from harness.assets.named_files import named_files_sha256
 from harness.assets.outside import outside_sha256
 from harness.config import GraphMode, Model
 from harness.config.models import has_custom_engine, keys_read, spec_for
-from harness.engine import Setup
+from harness.engine import Setup, Source
 from harness.errors import redact
 from harness.spec import built_in
 from harness.store.experiment import ModelFacts, ModelRecord, SourceRecord, VariantRecord
@@ -23,9 +24,7 @@ def variant_record(setup: Setup, environment: Environment, on_gpu: bool) -> Vari
     is_accelerated = setup.fused or setup.graph == GraphMode.FULL
     return VariantRecord(
         graph=GraphMode(setup.graph),
-        source=SourceRecord(source.label, source.commit, source.code_sha256, source.distribution)
-        if source
-        else SourceRecord(setup.engine, None, None),
+        source=_source_record(source) if source else SourceRecord(setup.engine, None, None),
         fused=setup.fused or None,
         graphcache_sha256=None if setup.graph == GraphMode.NONE else _sha256_of("graphcache"),
         acceleration_sha256=_sha256_of("harness.acceleration") if is_accelerated else None,
@@ -35,6 +34,18 @@ def variant_record(setup: Setup, environment: Environment, on_gpu: bool) -> Vari
         weights=assets.record_of(setup.weights),
         env=redact(setup.env) or None,
         threads=setup.threads,
+        files_sha256=named_files_sha256(model.params, setup.env) or None,
+    )
+
+
+def _source_record(source: Source) -> SourceRecord:
+    return SourceRecord(
+        source.label,
+        source.commit,
+        source.code_sha256,
+        source.distribution,
+        source.rest_sha256,
+        source.unreachable or None,
     )
 
 

@@ -12,7 +12,7 @@ from harness import disk
 from harness.plurals import counted
 from harness.report import markdown, page, plots, style, wording
 from harness.report.tables import Table
-from harness.scores.history import Point
+from harness.scores.history import Point, smallest_seen
 
 _PANELS = {"infer": "inference time", "fit": "fit time", "memory": "peak memory", "error": "error"}
 _TICKS = 12
@@ -35,12 +35,25 @@ class Row:
 
 
 @dataclass
+class Drift:
+    """A change over many commits, none of which shows it alone."""
+
+    first: Row
+    last: Row
+    commits: int
+    changes: list[str]
+    report: str
+
+
+@dataclass
 class Timeline:
     anchor: str
     conditions: dict[str, str]
     rows: list[Row]
     complete: bool
     command: list[str]
+    drifts: list[Drift] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def write_history(timeline: Timeline, folder: Path) -> str:
@@ -74,9 +87,16 @@ def write_history(timeline: Timeline, folder: Path) -> str:
 
 
 def _title(timeline: Timeline) -> str:
-    count = sum(bool(row.changes) for row in timeline.rows)
-    found = f"{counted(count, 'change') if count else 'No clear change'}"
-    text = f"{found} in {counted(len(timeline.rows) - 1, 'commit')}"
+    rows = timeline.rows
+    counts = {
+        "change": sum(bool(row.changes) for row in rows),
+        "drift": len(timeline.drifts),
+        "failure": sum(bool(row.problem) for row in rows),
+    }
+    found = " and ".join(counted(count, what) for what, count in counts.items() if count)
+    is_blind = any(row.point and row.point.one_prediction for row in rows)
+    nothing = "Nothing known of the predictions" if is_blind else "No clear change"
+    text = f"{found or nothing} in {counted(len(rows) - 1, 'commit')}"
     return text if timeline.complete else f"INCOMPLETE: {text.lower()} so far"
 
 
@@ -87,6 +107,10 @@ def _steps(timeline: Timeline) -> Table:
         rows.append(
             [row.commit[:12] + others, row.date, row.subject, "; ".join(row.changes), row.report]
         )
+    for drift in timeline.drifts:
+        span = f"{drift.first.commit[:12]}..{drift.last.commit[:12]}"
+        what = f"Drift over {counted(drift.commits, 'commit')}"
+        rows.append([span, drift.last.date, what, "; ".join(drift.changes), drift.report])
     return Table(["commit", "date", "subject", "against the commit before", "report"], rows)
 
 
@@ -104,6 +128,14 @@ def _timed(timeline: Timeline) -> Table:
 def _notes(timeline: Timeline) -> list[str]:
     rows = timeline.rows
     notes = [f"Skipped {r.commit[:12]} ({r.subject}): {r.problem}" for r in rows if r.problem]
+    notes += timeline.notes
+    points = [row.point for row in rows if row.point]
+    if any(point.one_prediction for point in points):
+        notes.append("The anchor gives every row one prediction, so equal bits show nothing.")
+    if (mean := smallest_seen(points, on_a_table=False)) is not None:
+        table = smallest_seen(points, on_a_table=True)
+        alone = "" if table is None else f", or of under {table:.0%} on a single table,"
+        notes.append(f"A change in inference time of under {mean:.0%}{alone} could go unseen.")
     if unknown := sum(row.point is None for row in rows):
         notes.append(
             f"{counted(unknown, 'commit')} were not timed. A change that was undone between two "
@@ -111,10 +143,9 @@ def _notes(timeline: Timeline) -> list[str]:
         )
     if any(row.point and row.point.bits is None for row in rows):
         notes.append(
-            "The model is not deterministic, so only clear changes of its error are listed."
+            "The model is not deterministic. Where its predictions change by no more than they "
+            "vary, only a clear change of its error is listed."
         )
-    if any(row.point and row.point.infer.reach is None for row in rows):
-        notes.append("Some runs have too few splits to show a step in speed. Give them more.")
     if len(timeline.conditions) > 1:
         notes.append(
             "Warning: these runs were on different hardware, so their ratios may not compare."

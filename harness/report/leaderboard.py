@@ -62,7 +62,8 @@ def figure(summary: Summary) -> Figure:
                 "va": "bottom",
                 "textcoords": ("offset points", "data"),
             }
-            axes.annotate(style.short(name, 34), rivals[name], (-4, lowest), **look)
+            label = style.short(name, 34) + " (imputed)" * bool(pool.methods[name].imputed)
+            axes.annotate(label, rivals[name], (-4, lowest), **look)
     style.plain_log_ticks(axes.xaxis)
     axes.grid()
     made.legend(loc="outside lower center", ncols=6)

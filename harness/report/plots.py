@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 
 from harness.dataset import SCALING
 from harness.report import leaderboard, profile, scaling, style, tables, wording
+from harness.scores.speed import Speedup
 from harness.scores.summary import Summary
 from harness.store.profiles import Profile
 from harness.store.records import GraphEvent, LayoutState, SplitRecord
@@ -77,13 +78,13 @@ def _speedups(summary: Summary) -> Figure:
     figure = style.new_figure(
         wording.conditions(summary), title, 9, 2 + len(names) * (0.14 + 0.05 * len(comparisons))
     )
-    axes = figure.subplots()
+    axes, drawn = figure.subplots(), []
     for index, (candidate, comparison) in enumerate(comparisons.items()):
         figures = [comparison.datasets[name] for name in names]
         shift = (index - (len(comparisons) - 1) / 2) * 0.7 / len(comparisons)
         rows, look = [row + shift for row in range(len(names))], style.look(summary, candidate)
-        lows, highs = ([getattr(f, end) or f.speedup for f in figures] for end in ("least", "most"))
-        axes.hlines(rows, lows, highs, color=look["color"], linewidth=1)
+        drawn.append((rows, figures, look["color"]))
+        axes.update_datalim([(end, 0) for f in figures for end in (f.least, f.most) if end])
         label = f"{candidate}: {wording.interval(comparison.geometric_mean)}"
         axes.plot([f.speedup for f in figures], rows, ls="", ms=4.5, label=label, **look)
     axes.axvline(1, color="black", linewidth=1)
@@ -97,12 +98,26 @@ def _speedups(summary: Summary) -> Figure:
     values = [value for c in comparisons.values() for value in c.speedups.values()]
     low, high = axes.get_xlim()
     axes.set_xlim(max(min(low, 0.9), min(*values, 1) / 2), min(max(high, 1.1), max(*values, 1) * 2))
+    for rows, figures, colour in drawn:
+        _draw_ranges(axes, rows, figures, colour)
     style.plain_log_ticks(axes.xaxis, "x")
     axes.grid()
     figure.legend(
         loc="outside lower center", ncols=min(len(comparisons), 3), title="geometric mean"
     )
     return figure
+
+
+def _draw_ranges(axes: Any, rows: list[float], figures: Sequence[Speedup], colour: str) -> None:
+    """One that leaves the plot, or has no bounds, ends in an arrow."""
+    left, right = axes.get_xlim()
+    lows = [max(each.least or 0, left) for each in figures]
+    highs = [min(each.most or right, right) for each in figures]
+    axes.hlines(rows, lows, highs, color=colour, linewidth=1)
+    for edge, ends, marker in ((left, lows, "<"), (right, highs, ">")):
+        if cut := [row for row, end in zip(rows, ends, strict=True) if end == edge]:
+            axes.plot([edge] * len(cut), cut, marker, ms=4, color=colour, clip_on=False)
+    axes.set_xlim(left, right)
 
 
 def _against_size(run: Run, summary: Summary) -> Figure:

@@ -1,5 +1,6 @@
 """The report's tables, as plain text that each format escapes for itself."""
 
+import math
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
@@ -84,10 +85,8 @@ def _elo(summary: Summary, name: str) -> str:
     if summary.weights_of(name).kind is WeightsKind.SEEDED:
         return "" if variant is baseline else "equal" if variant.elo == baseline.elo else "differs"
     text = f"{variant.elo:.1f}"
-    if variant.elo_interval and summary.pool.datasets > 1:  # It resamples the datasets.
-        low, high = variant.elo_interval
-        text += f" ({low:.0f} to {high:.0f})" if high - low < _ELO_SPAN else " (too few tables)"
-    return text
+    low, high = variant.elo_interval or (-math.inf, math.inf)
+    return text + (f" ({low:.0f} to {high:.0f})" if high - low < _ELO_SPAN else " (too few tables)")
 
 
 def sizes(summary: Summary) -> Table:
@@ -109,7 +108,10 @@ def standings(summary: Summary) -> Table:
     methods, alike = summary.pool.methods, defaultdict(list)
 
     def rival(name: str | None) -> str:
-        return f"{name} ({methods[name].elo:.0f})" if name else "none"
+        if name is None:
+            return "none"
+        imputed = f", {share:.0%} imputed" if (share := methods[name].imputed) else ""
+        return f"{name} ({methods[name].elo:.0f}{imputed})"
 
     for name, variant in summary.variants.items():
         if own := variant.standing:

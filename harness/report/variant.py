@@ -3,6 +3,7 @@
 from harness.config import GraphMode
 from harness.report.wording import model_name
 from harness.scores.summary import Summary
+from harness.store.schema import canonical
 
 _GRAPHS = {
     GraphMode.NETWORK: "network replayed",
@@ -69,9 +70,11 @@ def _own_settings(summary: Summary, name: str) -> list[str]:
         for key in differing
         if (value := getattr(own, key)) or own.name == base.name
     ]
-    theirs = (base.params or {}).items()
+    theirs = base.params or {}
     found += [
-        f"{key}={value}" for key, value in (own.params or {}).items() if (key, value) not in theirs
+        f"{key}={value}"
+        for key, value in (own.params or {}).items()
+        if key not in theirs or canonical(value) != canonical(theirs[key])
     ]
     if weights := variant.weights:
         found.append(

@@ -104,16 +104,29 @@ def _speed(comparison: Comparison) -> str:
         f"{verdict(mean)}, {interval(mean)} in geometric mean. "
         f"Of {counted(len(tables), 'dataset')}, ahead on {tally(True, Verdict.FASTER)} "
         f"and behind on {tally(False, Verdict.SLOWER)}. "
-        f"Fit plus predict: {verdict(total)}, {interval(total)}."
+        f"{_unseen(comparison)}Fit plus predict: {verdict(total)}, {interval(total)}."
     )
+
+
+def _unseen(comparison: Comparison) -> str:
+    """How large a loss the tables with no verdict could hide."""
+    unclear = [each for each in comparison.datasets.values() if each.verdict is Verdict.UNCLEAR]
+    if len(comparison.datasets) < 2 or not unclear:
+        return ""
+    if any(each.least is None for each in unclear):
+        return "There is too little data to see a change on a single one. "
+    loss = max(1 / each.least - 1 for each in unclear if each.least)
+    return f"A loss of up to {math.ceil(100 * loss)}% on a single one could go unseen. "
 
 
 def _variation(summary: Summary, comparison: Comparison) -> str:
     if not (tables := comparison.baseline_varies):
         return ""
+    gap = comparison.excused_gap
+    excused = "" if gap is None else f", for differences of up to {gap:.2g}"
     return (
         f" {summary.baseline} differs from itself on {counted(len(tables), 'dataset')} when run "
-        "again, so it is not deterministic, and accuracy decides there."
+        f"again, so it is not deterministic, and accuracy decides there{excused}."
     )
 
 
@@ -217,6 +230,13 @@ def notes(summary: Summary) -> list[str]:
             "Elo moves with the pool, so it compares only within one."
         )
         lines += on_leaderboard(summary)
+        if imputed := sum(each.imputed > 0 for each in pool.methods.values()):
+            lines.append(
+                f"{counted(imputed, 'method')} of the pool did not run on every table, and took "
+                "the random forest's result there. A rank marks them as imputed."
+            )
+    elif pool.datasets == 1:
+        lines.append("No Elo: one is too few tables for it to mean anything.")
     elif pool.kind is PoolKind.FILE:
         lines.append(f"No Elo: {pool.name} has none of these splits.")
     elif summary.finished.datasets and summary.suite != SCALING:

@@ -16,9 +16,10 @@ from harness.running.devices import other_use
 from harness.running.process import Worker, WorkerError, call_together
 from harness.running.provenance import machine
 from harness.running.slot import Slot
-from harness.store.compatibility import field_differences
+from harness.store.fingerprint import field_differences, metric_differences
 from harness.store.folder import RunFolder
 from harness.store.records import (
+    NOISE_ORDER,
     DatasetResult,
     GraphsRecord,
     Predictions,
@@ -27,6 +28,7 @@ from harness.store.records import (
     SplitRecord,
     WayCheck,
     WorkerRecord,
+    is_one_prediction,
     prediction_key,
     prediction_sha256,
 )
@@ -34,7 +36,7 @@ from harness.store.schema import from_json
 
 T = TypeVar("T")
 
-_CONTROL_SPLITS = 3
+_CONTROL_SPLITS, _CONTROL_REPEATS = 3, 6
 
 
 def turn_order(variants: Sequence[T], position: int) -> list[T]:
@@ -72,9 +74,11 @@ class TimeVariants:
                 slot.discard_workers()
                 slot.start()
         result.out_of_memory = short or None
+        for found in metric_differences([result]):
+            raise InputError(f"The variants' errors do not compare; {found}. Give them one metric.")
         if experiment.baseline not in short:
             bound = filter(experiment.must_match, experiment.candidates)
-            result.baseline_repeats = _baseline_repeats(slot, dataset, result, [*bound])
+            _check_baseline(slot, dataset, result, arrays[0], [*bound])
         if dataset.name == self.check_ways_after and not self.replicate:
             result.way_checks = _way_checks(workers, slot.limits.split_s)
         home = self.folder.replicate(self.replicate)
@@ -131,30 +135,50 @@ def _time(
         wall_s=time.monotonic() - started,
         startup_s=slot.startup_s,
     )
+    unused = [w.setup.name for w in workers if not w.call("has_used_source", limit_s=limit)]
+    result.unused_source = unused or None
     return result, predictions, {} if replicate else artifacts
 
 
-def _baseline_repeats(
-    slot: Slot, dataset: Dataset, result: DatasetResult, candidates: list[str]
-) -> bool | None:
+def _check_baseline(
+    slot: Slot, dataset: Dataset, result: DatasetResult, stored: Predictions, candidates: list[str]
+) -> None:
     """Before a candidate is blamed for other bits, the baseline must give its own a second time."""
-    theirs = [row.prediction_sha256 for row in result.rows_of(next(iter(result.workers)))]
-    differing = {
-        position
-        for name in candidates
-        for position, row in enumerate(result.rows_of(name))
-        if row.prediction_sha256 != theirs[position]
-    }
-    if not differing:
-        return None
-    control, limit = slot.control(), slot.limits.split_s
-    control.call("open", dataset, limit_s=limit)
-    repeats = all(
-        prediction_sha256(control.call("run_split", position, limit_s=limit)[1]) == theirs[position]
-        for position in sorted(differing)[:_CONTROL_SPLITS]
+    baseline, *others = (
+        [stored[prediction_key(name, split.name)] for split in dataset.splits]
+        for name in (next(iter(result.workers)), *filter(result.workers.__contains__, candidates))
     )
+    result.one_prediction = all(map(is_one_prediction, baseline)) or None
+    gaps = np.array([[*map(_gap, baseline, own)] for own in others]).reshape(-1, len(baseline))
+    by_split = gaps.max(axis=0, initial=-1)
+    worst = [int(each) for each in np.argsort(-by_split, kind="stable") if by_split[each] >= 0]
+    if not worst:
+        return
+    control, limit = slot.control(), slot.limits.split_s
+
+    def own_gap(position: int) -> float:
+        return _gap(baseline[position], control.call("run_split", position, limit_s=limit)[1])
+
+    control.call("open", dataset, limit_s=limit)
+    gap = max(map(own_gap, worst[:_CONTROL_SPLITS]))
+    for _ in range(_CONTROL_REPEATS):  # Two draws may lie close together by chance.
+        if 0 <= gap < by_split.max() / NOISE_ORDER:
+            gap = max(gap, own_gap(worst[0]))
     control.call("close", limit_s=limit)
-    return repeats
+    result.baseline_repeats = gap < 0
+    if 0 <= gap < math.inf:
+        names = filter(result.workers.__contains__, candidates)
+        largest = zip(names, gaps.max(axis=1).tolist(), strict=True)
+        result.baseline_gap, result.gaps = gap, {n: x for n, x in largest if 0 <= x < math.inf}
+
+
+def _gap(theirs: np.ndarray, own: np.ndarray) -> float:
+    """The largest distance, or -1 for equal bits."""
+    if prediction_sha256(theirs) == prediction_sha256(own):
+        return -1.0
+    if theirs.shape != own.shape:
+        return math.inf
+    return float(np.abs(theirs.astype(float) - own.astype(float)).max())
 
 
 @dataclass

@@ -18,6 +18,7 @@ from harness.engine import Engine, Setup, Source
 from harness.errors import InputError, first_line, redact
 from harness.processes import end_with_parent, import_quickly, logged
 from harness.running import memory
+from harness.running.usage import Usage
 
 _TRITON_CACHE = "TRITON_CACHE_DIR"
 
@@ -35,12 +36,15 @@ def main() -> None:
     engine: Any = None
     start: Any = None
     recorder: Any = None
+    usage: Usage | None = None
     on_host = False
     while True:
         method, arguments = connection.recv()
         try:
             if method == "load":
-                start, answer = _load(*arguments), None
+                (start, usage), answer = _load(*arguments), None
+            elif method == "has_used_source":
+                answer = usage is None or usage.is_used()
             elif method == "start":
                 engine, answer = start(*arguments)
                 on_host = arguments[0] == "cpu" or answer["device"] == "CPU"
@@ -76,16 +80,17 @@ def _with_peak_memory(engine: Engine, position: int) -> Any:
     return answer
 
 
-def _load(setup: Setup) -> Callable[[str], tuple[Engine, dict[str, Any]]]:
-    """Imports the engine, and returns what starts it on a device."""
+def _load(setup: Setup) -> tuple[Callable[[str], tuple[Engine, dict[str, Any]]], Usage | None]:
+    """Imports the engine. Returns what starts it on a device, and a watch on a built source."""
     module, _, name = setup.engine.rpartition(".")
     proof = _prove_source(setup.source) if setup.source and setup.source.built else {}
+    usage = Usage(setup.source.root) if setup.source and proof else None
     try:
         with logged("Importing the engine"):
             engine_class = getattr(import_quickly(module), name)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"{setup.engine} does not import: {error}. Install or mend it.") from error
-    return functools.partial(_start, setup, engine_class, proof)
+    return functools.partial(_start, setup, engine_class, proof), usage
 
 
 def _start(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from harness.plurals import counted
 from harness.scores.identity import Difference
 from harness.scores.standing import Pool, unrated
-from harness.store.compatibility import field_differences, loaded_packages, loaded_weights
+from harness.store.fingerprint import field_differences, loaded_packages, loaded_weights
 from harness.store.run import Run
 
 
@@ -43,6 +43,9 @@ def warnings(run: Run) -> list[str]:
         found.append(f"Hardware differs between results, so times may not compare: {named}.")
     if skipped := run.experiment.skipped:
         found.append(f"Skipped, as the model is not set up for their kind: {', '.join(skipped)}.")
+    for name, variant in run.experiment.variants.items():
+        if variant.source.unreachable:
+            found.append(f"{name}'s remote could not be reached, so its ref may have moved on.")
     if run.results:
         for candidate in run.experiment.candidates:
             found += _unequal_conditions(run, candidate)
@@ -69,11 +72,29 @@ def _same_code(run: Run) -> Iterator[str]:
             yield f"{a} and {b} run the same code, so any gap between them is noise."
 
 
+def of_evidence(run: Run, never_ran: list[str], one_prediction: list[str]) -> Iterator[str]:
+    for name in never_ran:
+        yield (
+            f"{name}'s engine used nothing of {run.experiment.variants[name].source.package}. "
+            "Give a model that is built on it, or the right model.package."
+        )
+    if one_prediction and run.experiment.candidates:
+        yield (
+            f"{run.experiment.baseline} gives every row one prediction on "
+            f"{', '.join(one_prediction)}, so equal bits show nothing there."
+        )
+
+
 def of_pool(pool: Pool, run: Run) -> Iterator[str]:
     if pool.methods and pool.protocol != run.experiment.protocol:
         yield (
             f"This run's protocol is {run.experiment.protocol} and the pool's is {pool.protocol}, "
             "so its Elo and its times are not what the pool's protocol would give."
+        )
+    if pool.other_metric:
+        yield (
+            f"Elo leaves out {', '.join(pool.other_metric)}, where the pool's metric is not this "
+            "run's. A pool file can name its own in a column `metric`."
         )
     if pool.left_out:
         lacking = counted(len(pool.left_out), "method")

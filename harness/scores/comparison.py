@@ -11,6 +11,10 @@ from harness.scores.speed import Phases, Speedup
 from harness.scores.timing import Group, Timing, by_size, events, infer_s, timing, total_s, train_s
 from harness.store.records import SplitRecord
 from harness.store.run import Run
+from harness.store.schema import optional
+
+MEMORY_STEP = 0.1
+"""Peak memory has no interval. It moves by a few per cent between processes on a CPU."""
 
 
 @dataclass(kw_only=True)
@@ -46,6 +50,8 @@ class Comparison:
     """Speedups of inference by the tables' training rows."""
     out_of_memory: list[str]
     """The datasets that only the baseline had the memory for."""
+    excused_gap: float | None = optional()
+    """Up to which the baseline's own variation excuses a difference, where that was measured."""
     gate_failures: list[str] = field(default_factory=list)
 
     @property
@@ -67,7 +73,7 @@ def compare(run: Run, candidate: str, differences: list[Difference]) -> Comparis
         raise ValueError(f"{candidate} or its baseline has a prediction that took no time")
     compared = run.results.keys() | {change.dataset for change in differences}
     count = sum(len(each.splits) for each in run.experiment.datasets if each.name in compared)
-    short = {name: result.out_of_memory or [] for name, result in run.out_of_memory.items()}
+    gaps = identity.excused_gaps(run).values()
     return Comparison(
         splits=count,
         identical=count - len(differences),
@@ -85,12 +91,15 @@ def compare(run: Run, candidate: str, differences: list[Difference]) -> Comparis
         other_ways=identity.way_coverage(run, candidate),
         accuracy=accuracy(run, candidate) if differences else None,
         sizes=by_size(run, candidate),
-        out_of_memory=[
-            n
-            for n, each in short.items()
-            if candidate in each and run.experiment.baseline not in each
-        ],
+        out_of_memory=short_of_memory(run, candidate),
+        excused_gap=None if None in gaps else max(filter(None, gaps), default=None),
     )
+
+
+def short_of_memory(run: Run, candidate: str) -> list[str]:
+    short = {name: result.out_of_memory or [] for name, result in run.out_of_memory.items()}
+    baseline = run.experiment.baseline
+    return [name for name, each in short.items() if candidate in each and baseline not in each]
 
 
 def peak_memory(rows: list[SplitRecord]) -> float | None:

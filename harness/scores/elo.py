@@ -7,18 +7,22 @@ from bencheval.evaluator import BenchmarkEvaluator
 IN_POOL = "the variant"
 _SPLIT = ["dataset", "repeat", "fold"]
 _BOOTSTRAP_ROUNDS = 200
+MIN_DATASETS = 2
+"""On one, the methods stand in a strict order, and their ratings have no bounds."""
+_MIN_DATASETS_TO_RESAMPLE = 5
+"""With fewer, many a resample is of one dataset alone."""
+_MAX_METHODS_TO_RESAMPLE = 100
+"""A fit takes time with the square of the methods, and more would hardly move an interval."""
 
 
-def leaderboard(results: pd.DataFrame, anchor: str | None) -> pd.DataFrame:
+def leaderboard(results: pd.DataFrame, anchor: str | None) -> pd.DataFrame | None:
     """By method. `results` has method, dataset, repeat, fold and metric_error."""
+    if results["dataset"].nunique() < MIN_DATASETS:
+        return None
     evaluator = BenchmarkEvaluator(task_col="dataset", seed_column="split", columns_to_agg_extra=[])
+    options = {"calibration_framework": anchor, "calibration_elo": anchor and 1000}
     return evaluator.leaderboard(
-        _numbered(results),
-        elo_kwargs={
-            "calibration_framework": anchor,
-            "calibration_elo": anchor and 1000,
-            "BOOTSTRAP_ROUNDS": _BOOTSTRAP_ROUNDS,
-        },
+        _numbered(results), elo_kwargs=options | {"include_quantiles": False}
     )
 
 
@@ -40,29 +44,37 @@ def count_splits(results: pd.DataFrame) -> int:
 
 def leaderboard_with(
     own: pd.DataFrame, pool: pd.DataFrame, anchor: str | None, name: str
-) -> pd.DataFrame:
+) -> pd.DataFrame | None:
     """One variant alone in the pool: beside its twin, a rounding error would part their Elo."""
     return leaderboard(_joined(own, pool, name), anchor)
 
 
-def difference_interval(
-    baseline: pd.DataFrame, candidate: pd.DataFrame, pool: pd.DataFrame, anchor: str | None
-) -> tuple[float, float] | None:
-    """95%, from a bootstrap that draws the same datasets for both. One dataset gives none."""
-    if baseline["dataset"].nunique() < 2:
+def resampled(own: pd.DataFrame, pool: pd.DataFrame, anchor: str | None) -> pd.Series | None:
+    """How far its Elo moves in each round of a bootstrap, which draws the same datasets for all."""
+    if own["dataset"].nunique() < _MIN_DATASETS_TO_RESAMPLE:
         return None
     helper = EloHelper(task_col="dataset", split_col="split")
-    before, after = (
-        helper.compute_elo_ratings_from_ranks(
-            _numbered(_joined(own, pool, IN_POOL)),
-            calibration_framework=anchor,
-            BOOTSTRAP_ROUNDS=_BOOTSTRAP_ROUNDS,
-            show_process=False,
-        )[IN_POOL]
-        for own in (baseline, candidate)
+    results = _numbered(_joined(own, _thinned(pool, anchor), IN_POOL))
+    whole = helper.compute_mle_elo_from_ranks(results, calibration_framework=anchor)
+    rounds = helper.compute_elo_ratings_from_ranks(
+        results,
+        calibration_framework=anchor,
+        BOOTSTRAP_ROUNDS=_BOOTSTRAP_ROUNDS,
+        show_process=False,
     )
-    low, high = (after - before).quantile([0.025, 0.975])
-    return low, high
+    return rounds[IN_POOL] - whole[IN_POOL]
+
+
+def interval(value: float, moves: pd.Series) -> list[float]:
+    """95%."""
+    return [float(value + each) for each in moves.quantile([0.025, 0.975])]
+
+
+def _thinned(pool: pd.DataFrame, anchor: str | None) -> pd.DataFrame:
+    """Methods of every strength."""
+    ranks = pool.groupby(_SPLIT)["metric_error"].rank().groupby(pool["method"]).mean()
+    step = -(-len(ranks) // _MAX_METHODS_TO_RESAMPLE)
+    return pool[pool["method"].isin([*ranks.sort_values(kind="stable").index[::step], anchor])]
 
 
 def _joined(own: pd.DataFrame, pool: pd.DataFrame, name: str) -> pd.DataFrame:

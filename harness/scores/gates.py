@@ -1,6 +1,7 @@
 """What each of a run's gates finds of a candidate."""
 
 import enum
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,9 @@ from harness.scores.comparison import Comparison
 from harness.scores.identity import Difference
 from harness.scores.speed import Verdict
 from harness.scores.timing import Timing
+
+_OTHER_SCALES = 100
+"""The untimed checks' tables are not those on which the baseline's variation was measured."""
 
 
 class Gate(enum.StrEnum):
@@ -75,10 +79,14 @@ def _identity(comparison: Comparison, gates: Gates) -> Iterator[str]:
     how = f"by more than {tolerance(gates)} " if gates.has_tolerance else ""
     if not gates.judges_by_error and (beyond := count(comparison.differences)):
         yield f"predictions differ {how}on {beyond} of {comparison.splits} splits"
-    by_error = gates.judges_by_error or comparison.baseline_varies
+    forgiven = -1.0
+    if gates.judges_by_error or (comparison.baseline_varies and comparison.excused_gap is None):
+        forgiven = math.inf
+    elif comparison.excused_gap is not None:
+        forgiven = _OTHER_SCALES * comparison.excused_gap
     for way, coverage in comparison.other_ways.items():
         # A difference of no size is a crash, a NaN or another shape, which no error gate forgives.
-        bound = [c for c in coverage.differences if c.max_abs is None or not by_error]
+        bound = [c for c in coverage.differences if c.max_abs is None or c.max_abs > forgiven]
         if beyond := count(bound):
             tables = counted(coverage.tables, "small table")
             yield f"{way} predictions differ {how}on {beyond} of {tables}"
@@ -132,8 +140,9 @@ def _of_time(clocks: Mapping[str, Timing | None], limit: float | None) -> Readin
 
 
 def _of_memory(comparison: Comparison, limit: float | None) -> Reading:
-    if limit is not None and (short := comparison.out_of_memory):
-        return Reading(_share(limit), "ran out", float("inf"), (f"out of memory on {short[0]}",))
+    if (limit is not None or comparison.must_match) and (short := comparison.out_of_memory):
+        shown = _share(limit) or "fits where the baseline does"
+        return Reading(shown, "ran out", math.inf, (f"out of memory on {short[0]}",))
     changes = [(name, ratio - 1) for name, ratio in comparison.memory_ratios.items()]
     if not changes:
         return Reading(_share(limit), None)

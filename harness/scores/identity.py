@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from harness.config import Gates
-from harness.store.records import DatasetResult, Predictions, WayCheck, prediction_key
+from harness.store.records import NOISE_ORDER, DatasetResult, Predictions, WayCheck, prediction_key
 from harness.store.run import Run
 from harness.store.schema import optional
 
@@ -25,7 +25,7 @@ class Difference:
     tolerated: bool = False
     """Whether every value is within the run's tolerances."""
     baseline_varies: bool = False
-    """Whether the baseline differs from itself on this dataset, so that the bits prove nothing."""
+    """Whether the baseline differs from itself by as much, so that the bits prove nothing."""
 
     @property
     def gravity(self) -> tuple[bool, bool]:
@@ -70,16 +70,35 @@ def differences(run: Run) -> dict[str, list[Difference]]:
     found: dict[str, dict[tuple[str, int, int], Difference]] = {
         name: {} for name in run.experiment.candidates
     }
-    varying = {result.name for result in run.stored_results if result.baseline_repeats is False}
+    excused = excused_gaps(run)
     for witness in run.witnesses:
         for result in witness.results.values():
             stored = witness.predictions(result.name) if result.rows else None
             for name, change in _differences(result, stored, run):
                 place = change.dataset, change.repeat, change.fold
-                change.baseline_varies = result.name in varying and not result.baseline_repeats
+                if result.name in excused and not result.baseline_repeats:
+                    change.baseline_varies = _is_within(change, excused[result.name], result, name)
                 if place not in found[name] or change.gravity > found[name][place].gravity:
                     found[name][place] = change
     return {name: list(changes.values()) for name, changes in found.items()}
+
+
+def excused_gaps(run: Run) -> dict[str, float | None]:
+    """By each dataset on which the baseline varies. None in a folder that did not measure it."""
+    found: dict[str, list[float]] = {}
+    for result in run.stored_results:
+        if result.baseline_repeats is False:
+            gaps = found.setdefault(result.name, [])
+            gaps += [] if result.baseline_gap is None else [NOISE_ORDER * result.baseline_gap]
+    return {name: max(gaps, default=None) for name, gaps in found.items()}
+
+
+def _is_within(change: Difference, most: float | None, result: DatasetResult, name: str) -> bool:
+    is_hash_alone = change.values is None
+    gap = (result.gaps or {}).get(name) if is_hash_alone else change.max_abs
+    if most is None:
+        return is_hash_alone or gap is not None
+    return gap is not None and gap <= most
 
 
 def _differences(

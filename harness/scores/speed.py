@@ -15,8 +15,10 @@ from harness.store.records import GraphEvent
 _ONE_OF_A_KIND = {GraphEvent.CAPTURE, GraphEvent.GUARD_FAILED}
 _REPLAYED = {GraphEvent.REPLAY, GraphEvent.PIECES}
 # Past this, "no change larger than" would say nothing.
-_WIDEST_BOUND = 0.2
+WIDEST_BOUND = 0.2
 _WIDEST_RANGE = 1e4
+_TABLES_RISK = 0.001
+"""About that of one table's verdict."""
 
 
 class Verdict(enum.StrEnum):
@@ -38,6 +40,11 @@ class Speedup:
     """With `most`, the range that the verdict rests on. It is wider than `low` to `high`."""
     most: float | None = None
 
+    @property
+    def reach(self) -> float | None:
+        """How far the range goes to either side, as a logarithm."""
+        return None if self.most is None else math.log(self.most / self.speedup)
+
 
 @dataclass
 class Phases:
@@ -58,25 +65,37 @@ def judge(estimate: Estimate, margin: float = 0.0, alpha: float = ALPHA) -> Spee
         found.verdict = Verdict.FASTER
     elif high < -doubt:
         found.verdict = Verdict.SLOWER
-    elif (bound := max(high, -low) + doubt) <= math.log1p(_WIDEST_BOUND):
+    elif (bound := max(high, -low) + doubt) <= math.log1p(WIDEST_BOUND):
         found.within = math.expm1(bound)
     return found
 
 
 def speedup(
-    baseline: np.ndarray, candidate: np.ndarray, events: Sequence[tuple[str, str]]
+    baseline: np.ndarray,
+    candidate: np.ndarray,
+    events: Sequence[tuple[str, str]],
+    sizes: Sequence[Hashable] = (),
 ) -> Estimate:
     """The logarithm of the ratio of mean times.
 
     `events` says how both variants answered each split. That a capture is slow and a replay quick
     is no noise: a rerun would show it again. Noise is how the paired ratio scatters among splits
-    that were answered alike.
+    that were answered alike. The first call of each of the `sizes` is like no other in a model
+    that prepares for a size. In any other, setting it apart would only waste it.
     """
+    kinds = list(_kinds(events))
+    firsts = {size: position for position, size in reversed(list(enumerate(sizes)))}.values()
+    apart = [position if position in firsts else kind for position, kind in enumerate(kinds)]
+    both = (_among_alike(baseline, candidate, each) for each in (kinds, apart))
+    return min(both, key=lambda each: each.interval(_TABLES_RISK)[1])
+
+
+def _among_alike(baseline: np.ndarray, candidate: np.ndarray, kinds: list[Hashable]) -> Estimate:
     value = math.log(baseline.mean() / candidate.mean())
     ratios = np.log(baseline / candidate)
     weights = ((baseline / baseline.sum()) ** 2 + (candidate / candidate.sum()) ** 2) / 2
     alike = defaultdict(list)
-    for position, kind in enumerate(_kinds(events)):
+    for position, kind in enumerate(kinds):
         alike[kind].append(position)
     # One scatter for all groups: two first calls alone would leave a single degree of freedom.
     freedom = len(ratios) - len(alike)

@@ -10,6 +10,7 @@ from harness.scores.accuracy import Change
 from harness.store.experiment import PoolKind
 from harness.store.run import Run
 
+_METRICS = {"binary": "roc_auc", "multiclass": "log_loss", "regression": "rmse"}
 _NAMES = {
     PoolKind.OFFICIAL: "TabArena's official results",
     PoolKind.REFERENCES: "quick reference models",
@@ -20,6 +21,8 @@ _NAMES = {
 class Rival:
     elo: float
     median_infer_s_per_1k: float | None
+    imputed: float = 0.0
+    """The share of its results that are another method's."""
 
 
 @dataclass
@@ -37,12 +40,14 @@ class Pool:
     datasets: int = 0
     left_out: list[str] = field(default_factory=list)
     """Methods that lack some of those splits."""
+    other_metric: list[str] = field(default_factory=list)
+    """Datasets on which its errors are of another metric than the run's."""
 
 
 @dataclass
 class Standing:
     elo: float
-    elo_interval: list[float]
+    elo_interval: list[float] | None
     rank: int
     """By Elo, among the pool's methods and this variant."""
     above: str | None
@@ -59,6 +64,23 @@ def unrated(run: Run) -> list[str]:
     return [n for n, each in run.results.items() if any(r.metric_error < 0 for r in each.rows)]
 
 
+def _of_another_metric(run: Run, pool: pd.DataFrame) -> list[str]:
+    """A pool that names none has TabArena's."""
+    named = pool.dropna(subset="metric").groupby("dataset")["metric"] if "metric" in pool else ()
+    theirs, tables = {name: set(metrics) for name, metrics in named}, set(pool["dataset"])
+    return [
+        each.name
+        for each in run.finished
+        if each.name in tables
+        and {*map(_usual_name, theirs.get(each.name, [_METRICS[each.problem_type]]))}
+        != {_usual_name(run.results[each.name].rows[0].metric)}
+    ]
+
+
+def _usual_name(metric: str) -> str:
+    return {"root_mean_squared_error": "rmse"}.get(metric.lower(), metric.lower())
+
+
 class Scorer:
     """On the first replicate: the others repeat its predictions."""
 
@@ -69,7 +91,9 @@ class Scorer:
         self.standings: dict[str, Standing] = {}
         if run.pool is None or not run.results:
             return
-        self._rivals = elo.pool_on(run.pool, splits[~splits["dataset"].isin(unrated(run))])
+        self.pool.other_metric = _of_another_metric(run, run.pool)
+        left_out = splits["dataset"].isin([*unrated(run), *self.pool.other_metric])
+        self._rivals = elo.pool_on(run.pool, splits[~left_out])
         methods = set(self._rivals["method"])
         if kind.anchor not in methods:
             if kind is not PoolKind.FILE or not methods:
@@ -79,30 +103,37 @@ class Scorer:
         self._own = {
             n: x[x["replicate"] == 0] if run.further else x for n, x in self._timed.items()
         }
-        boards: dict[tuple[float, ...], pd.DataFrame] = {}
+        boards: dict[tuple[float, ...], tuple[pd.DataFrame | None, pd.Series | None]] = {}
+        self._moves: dict[str, pd.Series | None] = {}
         for name in run.experiment.variants:
             if (errors := tuple(self._own[name]["metric_error"])) not in boards:
-                joined = self._own[name], self._rivals, self.pool.anchor, elo.IN_POOL
-                boards[errors] = elo.leaderboard_with(*joined)
-            self.standings[name] = self._standing(boards[errors], name)
-        self._describe_pool(next(iter(boards.values())))
+                joined = self._own[name], self._rivals, self.pool.anchor
+                boards[errors] = elo.leaderboard_with(*joined, elo.IN_POOL), elo.resampled(*joined)
+            board, self._moves[name] = boards[errors]
+            if board is None:
+                self.pool.datasets = self._rivals["dataset"].nunique()
+                return
+            self.standings[name] = self._standing(board, name)
+            if name == run.experiment.baseline:
+                self._describe_pool(board)
         self.pool.left_out = sorted(set(elo.on_splits(run.pool, splits)["method"]) - methods)
 
     def gap(self, baseline: str, candidate: str) -> Change | None:
         if not self.standings:
             return None
-        sides = self._own[baseline], self._own[candidate]
-        ends = elo.difference_interval(*sides, self._rivals, self.pool.anchor)
         gap = self.standings[candidate].elo - self.standings[baseline].elo
-        return Change(gap, *(ends or (None, None)))
+        before, after = self._moves[baseline], self._moves[candidate]
+        if before is None or after is None:
+            return Change(gap, None, None)
+        return Change(gap, *elo.interval(gap, after - before))
 
     def _standing(self, board: pd.DataFrame, name: str) -> Standing:
-        row = board.loc[elo.IN_POOL]
+        row, moves = board.loc[elo.IN_POOL], self._moves[name]
         others = board["elo"].drop(elo.IN_POOL).sort_values(ascending=False, kind="stable")
         ahead = int((others > row["elo"]).sum())
         return Standing(
             elo=float(row["elo"]),
-            elo_interval=[float(row["elo"] - row["elo-"]), float(row["elo"] + row["elo+"])],
+            elo_interval=None if moves is None else elo.interval(row["elo"], moves),
             rank=ahead + 1,
             above=others.index[ahead - 1] if ahead else None,
             below=others.index[ahead] if ahead < len(others) else None,
@@ -117,8 +148,9 @@ class Scorer:
         pool.splits, pool.datasets = elo.count_splits(rivals), rivals["dataset"].nunique()
         for method, results in rivals.groupby("method"):
             time = self._time(results)
+            imputed = float(results["imputed"].eq(True).mean()) if "imputed" in results else 0.0
             pool.methods[method] = Rival(
-                float(board.loc[method, "elo"]), time if time > 0 else None
+                float(board.loc[method, "elo"]), time if time > 0 else None, imputed
             )
 
     def _time(self, results: pd.DataFrame) -> float:

@@ -7,9 +7,9 @@ import pandas as pd
 from harness.config import Gates, Protocol, WeightsKind
 from harness.dataset import Dataset
 from harness.errors import Status
-from harness.scores import cautions, gates, identity, speed, timing
+from harness.scores import cautions, evidence, gates, identity, speed, timing
 from harness.scores.cautions import Hardware
-from harness.scores.comparison import Comparison, compare, peak_memory
+from harness.scores.comparison import Comparison, compare, peak_memory, short_of_memory
 from harness.scores.standing import Pool, Scorer, Standing
 from harness.store.experiment import FORMAT_VERSION, ModelRecord, VariantRecord, WeightsRecord
 from harness.store.records import Failure
@@ -82,6 +82,10 @@ class Summary:
     skipped: list[str]
     out_of_memory: dict[str, list[str]]
     """By dataset, the variants that ran out."""
+    never_ran: list[str]
+    """The variants whose engine used nothing of the source under test."""
+    one_prediction: list[str]
+    """The datasets on which the baseline gives all rows the same."""
     metrics: dict[str, str]
     replicates: Replicates
     variants: dict[str, VariantFigures]
@@ -117,12 +121,15 @@ def summarise(run: Run) -> Summary:
     unlisted = {name: found for name, found in differences.items() if found and not comparisons}
     broken = any(comparison.gate_failures for comparison in comparisons.values())
     broken |= any(map(experiment.must_match, unlisted))
+    broken |= any(experiment.must_match(n) and short_of_memory(run, n) for n in differences)
+    never_ran, one_prediction = evidence.never_ran(run), evidence.with_one_prediction(run)
+    faults = {
+        Status.INCOMPLETE: not complete,
+        Status.GATE_FAILED: broken,
+        Status.BAD_INPUT: never_ran,
+    }
     return Summary(
-        status=Status.INCOMPLETE
-        if not complete
-        else Status.GATE_FAILED
-        if broken
-        else Status.PASSED,
+        status=next((status for status, found in faults.items() if found), Status.PASSED),
         complete=complete,
         suite=experiment.suite,
         data=experiment.data,
@@ -138,6 +145,8 @@ def summarise(run: Run) -> Summary:
         missing=run.missing,
         skipped=experiment.skipped,
         out_of_memory={n: each.out_of_memory or [] for n, each in run.out_of_memory.items()},
+        never_ran=never_ran,
+        one_prediction=one_prediction,
         metrics={name: result.rows[0].metric for name, result in run.results.items()},
         replicates=replicates,
         variants=variants,
@@ -147,6 +156,7 @@ def summarise(run: Run) -> Summary:
         time=_time_spent(run, splits),
         failures=run.failures,
         warnings=[
+            *cautions.of_evidence(run, never_ran, one_prediction),
             *cautions.warnings(run),
             *cautions.of_pool(scorer.pool, run),
             *cautions.of_differences(unlisted),

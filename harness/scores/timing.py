@@ -150,7 +150,8 @@ def _estimates(run: Run, candidate: str, clock: Clock) -> list[Estimate]:
         if not (before.all() and after.all()):
             return []
         pairs = list(zip(events(theirs), events(own), strict=True))
-        tables.append(speed.speedup(before, after, pairs))
+        sizes = [(row.n_train, row.n_test) for row in theirs]
+        tables.append(speed.speedup(before, after, pairs, sizes))
         seconds.append(float(before.sum()))
     return [estimates.mean(tables), speed.summed(tables, seconds), *tables]
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from harness.config import Gates, GraphMode, Protocol, WeightsKind
 from harness.dataset import Dataset
-from harness.store.schema import optional
+from harness.store.schema import canonical, optional
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class PoolKind(enum.StrEnum):
@@ -55,7 +55,13 @@ class ModelRecord:
     classifier: str | None = optional()
     regressor: str | None = optional()
     params: dict[str, Any] | None = optional()
-    facts: ModelFacts = field(default_factory=ModelFacts, compare=False)
+    facts: ModelFacts = field(default_factory=ModelFacts)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ModelRecord):
+            return NotImplemented
+        own, theirs = (canonical(vars(each) | {"facts": None}) for each in (self, other))
+        return own == theirs
 
     @property
     def is_outside(self) -> bool:
@@ -77,6 +83,10 @@ class SourceRecord:
     commit: str | None
     code_sha256: str | None
     package: str | None = optional()
+    rest_sha256: str | None = optional()
+    """Of what its distribution holds beside the package, if anything."""
+    unreachable: bool | None = optional()
+    """Whether its remote did not answer, so that its ref is as it was last fetched."""
 
 
 @dataclass
@@ -87,6 +97,8 @@ class EnvironmentRecord:
     """Those that it asked for, then Python and any other whose version is not the harness's."""
     usual: dict[str, str]
     """The harness's own versions of those."""
+    direct_sha256: str | None = optional()
+    """Of the requirements that came from a folder, a file or git, where a version says little."""
 
 
 @dataclass(kw_only=True)
@@ -104,6 +116,8 @@ class VariantRecord:
     weights: WeightsRecord | None = optional()
     env: dict[str, str] | None = optional()
     threads: int | None = optional()
+    files_sha256: dict[str, str] | None = optional()
+    """Of each file or folder that a parameter or a variable names."""
 
 
 @dataclass

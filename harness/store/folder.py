@@ -19,8 +19,8 @@ from harness.config import AUTO
 from harness.dataset import Dataset
 from harness.errors import InputError
 from harness.store import migration, profiles
-from harness.store.compatibility import differences
 from harness.store.experiment import FORMAT_VERSION, Experiment
+from harness.store.fingerprint import differences
 from harness.store.pool import read_pool
 from harness.store.profiles import Profile
 from harness.store.records import (

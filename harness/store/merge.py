@@ -6,10 +6,12 @@ from pathlib import Path
 
 from harness import disk
 from harness.errors import InputError, tell
-from harness.store.compatibility import (
+from harness.store.fingerprint import (
     differences,
+    field_differences,
     loaded_packages,
     loaded_weights,
+    metric_differences,
     with_shared_replicates,
 )
 from harness.store.folder import RunFolder
@@ -40,6 +42,7 @@ def _check_one_experiment(parts: list[RunFolder], runs: list[Run]) -> None:
     for (a, first), (b, second) in itertools.combinations(zip(parts, runs, strict=True), 2):
         found = differences(first.experiment, second.experiment)
         results = [*first.results.values(), *second.results.values()]
+        found += metric_differences(results)
         variants = first.experiment.variants
         if not found and any(len(loaded_weights(results, v)) > 1 for v in variants):
             found = ["weights: the workers loaded other values"]
@@ -47,6 +50,11 @@ def _check_one_experiment(parts: list[RunFolder], runs: list[Run]) -> None:
             found = ["packages: the workers imported other versions"]
         if found:
             raise InputError(f"{a.path} and {b.path} are not one experiment. {'; '.join(found)}.")
+        if found := [*field_differences("gates", first.experiment.gates, second.experiment.gates)]:
+            raise InputError(
+                f"{a.path} and {b.path} have other gates: {'; '.join(found)}. Run one's command "
+                "again with its out= and the other's gates, which times nothing anew."
+            )
     stored = {part.has_predictions() for part, r in zip(parts, runs, strict=True) if r.results}
     if len(stored) > 1:
         raise InputError("Only some of these runs hold their predictions. Merge the whole folders.")

@@ -4,9 +4,10 @@ import dataclasses
 
 from harness.config import WeightsKind
 from harness.errors import InputError
-from harness.store.compatibility import (
+from harness.store.fingerprint import (
     field_differences,
     loaded_weights,
+    metric_differences,
     setting_differences,
     with_shared_replicates,
 )
@@ -25,7 +26,9 @@ def pair_runs(folder_a: RunFolder, folder_b: RunFolder) -> list[Run]:
         if run.missing:
             raise InputError(f"{folder.path} lacks {', '.join(run.missing)}. Resume it first.")
     found = setting_differences(a.experiment, b.experiment)
-    if only_one := sorted(a.results.keys() ^ b.results.keys()):
+    found += metric_differences([*a.results.values(), *b.results.values()])
+    names_a, names_b = ({*run.results, *run.out_of_memory} for run in (a, b))
+    if only_one := sorted(names_a ^ names_b):
         found.append(f"datasets: only one has {', '.join(only_one)}")
     loaded = [loaded_weights(run.results.values(), run.experiment.baseline) for run in (a, b)]
     if not found and a.experiment.weights.kind is WeightsKind.SEEDED and loaded[0] != loaded[1]:
@@ -36,6 +39,8 @@ def pair_runs(folder_a: RunFolder, folder_b: RunFolder) -> list[Run]:
         weights = (run.experiment.weights_of(name) for run in (a, b))
         found += field_differences(f"variants.{name}.model", *models)
         found += field_differences(f"variants.{name}.weights", *weights)
+        files = (run.experiment.variants[name].files_sha256 for run in (a, b))
+        found += field_differences(f"variants.{name}.files_sha256", *files)
     if found:
         raise InputError(f"These runs cannot be compared. {'; '.join(found)}.")
     paired = []
@@ -64,7 +69,21 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
         gates=second.experiment.gates,
     )
     experiment = with_shared_replicates(experiment, (run.experiment for run in runs))
-    experiment.datasets = [d for d in experiment.datasets if d.name not in first.out_of_memory]
+
+    def short_of_memory(name: str) -> list[str]:
+        ran_out = {
+            arm: name in run.out_of_memory and v in (run.out_of_memory[name].out_of_memory or ())
+            for arm, (run, v) in arms.items()
+        }
+        return [arm for arm in arms if ran_out[arm]]
+
+    out_of_memory = {
+        name: dataclasses.replace(each, rows=[], workers={}, graphs={}, out_of_memory=short)
+        for name, each in (first.out_of_memory | second.out_of_memory).items()
+        if (short := short_of_memory(name))
+    }
+    left_out = (first.out_of_memory.keys() | second.out_of_memory.keys()) - out_of_memory.keys()
+    experiment.datasets = [d for d in experiment.datasets if d.name not in left_out]
 
     checks = [
         dataclasses.replace(check, variant=arm)
@@ -83,8 +102,12 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
                 paired.workers[arm] = dataclasses.replace(worker, machine=own.machine)
                 paired.graphs[arm] = own.graphs[variant]
         paired.way_checks, paired.out_of_memory = checks, None
+        paired.unused_source = [
+            arm for arm, (run, v) in arms.items() if v in (run.results[name].unused_source or ())
+        ]
         if variants[0] != first.experiment.baseline:  # That was found of another variant.
-            paired.baseline_repeats = None
+            paired.baseline_repeats = paired.baseline_gap = paired.one_prediction = None
+        paired.gaps = None
         return paired
 
     def predictions(name: str) -> Predictions | None:
@@ -105,6 +128,7 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
         predictions,
         pool=first.pool if first.pool is not None else second.pool,
         launches=[dataclasses.replace(x, command=None) for x in first.launches + second.launches],
+        out_of_memory=out_of_memory,
         warnings=[
             "The two runs did not take turns, so the intervals leave out drift between them."
         ],

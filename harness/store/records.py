@@ -28,6 +28,14 @@ def prediction_sha256(predictions: np.ndarray) -> str:
     return hashlib.sha256(predictions.tobytes()).hexdigest()
 
 
+def is_one_prediction(predictions: np.ndarray) -> bool:
+    return bool((predictions == predictions[:1]).all())
+
+
+NOISE_ORDER = 10
+"""A baseline that differs from itself excuses differences of up to so many times that."""
+
+
 class GraphEvent(enum.StrEnum):
     """How a split was answered, costliest first."""
 
@@ -162,6 +170,14 @@ class DatasetResult:
     """Made once in a run, after the timing of its shortest dataset."""
     baseline_repeats: bool | None = optional()
     """Whether a fresh process gave the baseline's bits again. Tried where a candidate's differ."""
+    baseline_gap: float | None = optional()
+    """If it did not, the largest distance between its predictions in the two."""
+    gaps: dict[str, float] | None = optional()
+    """With that, each candidate's largest distance from the baseline."""
+    one_prediction: bool | None = optional()
+    """Whether the baseline gave all rows of each split the same."""
+    unused_source: list[str] | None = optional()
+    """The variants whose engine had used nothing of the package that was built for it."""
     out_of_memory: list[str] | None = optional()
     """The variants that have no rows for that reason, in a suite that looks for the limit."""
 

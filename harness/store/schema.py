@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import json
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError, model_validator
@@ -48,6 +49,11 @@ def to_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
     return value.value if isinstance(value, enum.Enum) else value
+
+
+def canonical(value: Any) -> str:
+    """Equal just for equal values of equal types. To a model, 1 is not 1.0, nor True."""
+    return json.dumps(to_json(value), sort_keys=True, default=repr)
 
 
 def from_json(kind: type[T], value: Any) -> T:

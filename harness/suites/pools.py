@@ -8,11 +8,15 @@ import pandas as pd
 from harness.config import Suite
 from harness.dataset import FOLDS, SYNTHETIC_SUITES, Dataset
 from harness.errors import InputError, tell
+from harness.suites.catalog import catalog
 from harness.suites.delimited import loosely
 from harness.suites.tables import read_table
 
 _KEYS = ["method", "dataset", "fold"]
 _ERROR, _TIME = "metric_error", "time_infer_s"
+_OPTIONAL = ["metric", "imputed"]
+MAX_METHODS = 2_000
+"""Elo takes time and memory with their square."""
 
 
 def read_given_pool(file: str, suite: str, datasets: list[Dataset]) -> pd.DataFrame:
@@ -38,13 +42,31 @@ def read_given_pool(file: str, suite: str, datasets: list[Dataset]) -> pd.DataFr
 
 def _same_tables(pool: pd.DataFrame, datasets: list[Dataset]) -> pd.DataFrame:
     """Two tables may share a name, as scikit-learn's diabetes and TabArena's do."""
-    if not {"problem_type", "dataset"} <= set(pool):
+    if "dataset" not in pool:
         return pool
-    ours = pool["dataset"].astype(str).map({d.name: d.problem_type for d in datasets})
-    other = ours.notna() & pool["problem_type"].notna() & (ours != pool["problem_type"].astype(str))
-    for name in pool.loc[other, "dataset"].unique():
-        tell(f"The pool's {name} is of another problem type than this run's, and is left out.")
-    return pool[~other]
+    names, kinds = pool["dataset"].astype(str), pool.get("problem_type", pd.Series(dtype=str))
+    stated = kinds.dropna().astype(str).groupby(names).first()
+    others = {d.name: why for d in datasets if (why := _why_another(d, stated.get(d.name)))}
+    said = [f"The pool's {name} {why}" for name, why in others.items() if (names == name).any()]
+    if said and not names.isin({d.name for d in datasets} - others.keys()).any():
+        raise InputError(f"{said[0]}. Give a pool of this run's own tables.")
+    for each in said:
+        tell(f"{each}, and is left out.")
+    return pool[~names.isin(others)]
+
+
+def _why_another(dataset: Dataset, problem_type: str | None) -> str | None:
+    if problem_type not in (None, dataset.problem_type):
+        return "is of another problem type than this run's"
+    for entry in catalog():
+        is_tabarenas = entry.name == dataset.name and problem_type in (None, entry.problem_type)
+        shape = dataset.problem_type, dataset.rows, dataset.features
+        if is_tabarenas and shape != (entry.problem_type, entry.rows, entry.features):
+            return (
+                f"is TabArena's table of {entry.rows:,} rows and {entry.features} features, "
+                f"while this run's has {dataset.rows:,} and {dataset.features}"
+            )
+    return None
 
 
 def _checked(pool: pd.DataFrame) -> pd.DataFrame:
@@ -53,7 +75,11 @@ def _checked(pool: pd.DataFrame) -> pd.DataFrame:
             f"it has no column {', '.join(lacking)}. It needs method, dataset, fold (three to a "
             f"repeat) and {_ERROR}, as in TabArena's results_per_split.csv."
         )
-    pool = pool.reindex(columns=[*_KEYS, _ERROR, _TIME])
+    if pool["method"].nunique() > MAX_METHODS:
+        raise InputError(f"it has over {MAX_METHODS:,} methods. Keep those that matter.")
+    pool = pool.reindex(columns=[*_KEYS, _ERROR, _TIME, *pool.columns.intersection(_OPTIONAL)])
+    if "imputed" in pool:
+        pool["imputed"] = pool["imputed"].astype(str).str.lower().isin(["true", "1", "1.0", "yes"])
     for name in ("fold", _ERROR, _TIME):
         numbers = pd.to_numeric(pool[name], errors="coerce")
         wrong = pool[name].notna() & ~numbers.between(0, np.inf, inclusive="left")

@@ -10,7 +10,7 @@ from tabarena.contexts import TabArenaContext
 from harness import disk
 
 _FALLBACK = "RF (default)"
-_COLUMNS = ["method", "dataset", "fold", "metric_error", "time_train_s", "time_infer_s"]
+_COLUMNS = ["method", "dataset", "fold", "metric_error", "time_train_s", "time_infer_s", "imputed"]
 
 
 def export(path: str) -> None:

@@ -19,7 +19,7 @@ from tabarena.benchmark.task.user_task import UserTask
 from tabarena.utils.config_utils import ConfigGenerator
 
 from harness.config import Protocol
-from harness.dataset import TARGET, task_of
+from harness.dataset import TARGET, Dataset, task_of
 from harness.engine import ARTIFACTS
 
 PHASES = [
@@ -81,6 +81,20 @@ class Experiment:
         )
         (self._experiment,) = bundle.build_experiments(num_cpus=cpus, num_gpus=gpus)
         self._experiment.experiment_cls = _KeepPredictions
+
+    def exceeded_limits(self, dataset: Dataset) -> str | None:
+        """TabArena's own limits for the method, if this table lies outside them."""
+        limits = self._experiment.model_constraints
+        if limits is None or limits.applies(
+            n_features=dataset.features,
+            n_classes=dataset.classes or 0,
+            n_samples_train_per_fold=max(split.n_train for split in dataset.splits),
+            problem_type=dataset.problem_type,
+        ):
+            return None
+        return ", ".join(
+            f"{key}={value}" for key, value in vars(limits).items() if value is not None
+        )
 
     def run(self, task: Task, position: int) -> tuple[dict[str, Any], np.ndarray]:
         out = self._experiment.run(

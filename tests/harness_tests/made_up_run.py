@@ -90,8 +90,8 @@ def _add_dataset(folder, dataset, variants, random):
             seconds = {"eager": device_s + 0.15, "capture": device_s + 0.25, "replay": replay_s}[
                 event
             ]
-            predictions[f"{variant}.{split.name}"] = values = np.full(
-                split.n_test, index, np.float32
+            predictions[f"{variant}.{split.name}"] = values = (
+                np.arange(split.n_test, dtype=np.float32) + index
             )
             place = {"dataset": dataset.name, "repeat": split.repeat, "fold": split.fold}
             times = {"time_train_s": 0.01, "time_infer_s": seconds * random.lognormal(0, 0.02)}

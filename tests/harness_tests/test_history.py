@@ -59,7 +59,7 @@ def test_of_a_hundred_commits_it_names_three_and_later_runs_only_the_new(lab, re
     assert listed(lab) == expected
     assert [each["variant"] for each in lab.journal("start")].count("head") == 1
     assert lab.on_refs("history", repo.path, f"{good}..main", "max_splits=2") == 2
-    assert "a history of other settings: max_splits" in lab.output
+    assert "a history of other settings: splits of a: 3 against 2" in lab.output
 
 
 def test_steps_narrows_in_on_a_change_and_a_broken_commit_stays_a_suspect(lab, repo):

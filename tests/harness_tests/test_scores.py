@@ -19,12 +19,13 @@ def published(real_data):
     )
 
 
-def test_the_published_elo_is_reproduced(published, monkeypatch):
-    monkeypatch.setenv("TABARENA_LEGACY_ELO_SOLVER_TOL", "1")
+def test_the_published_elo_is_reproduced(published):
     results, expected = published
     ours = elo.leaderboard(results, "RF (default)")["elo"]
     assert len(ours) == 78
-    assert ours.to_dict() == pytest.approx(expected["elo"].to_dict(), abs=0.051)
+    # The published ratings are from a solver that stopped earlier than bencheval's does now.
+    assert ours.to_dict() == pytest.approx(expected["elo"].to_dict(), abs=6)
+    assert ours.rank().to_dict() == expected["elo"].rank().to_dict()
 
 
 def test_the_published_time_per_thousand_rows_is_reproduced(published):

@@ -1,4 +1,8 @@
-"""Whether two experiments' results may stand side by side, and if not, what differs."""
+"""The one meaning of "the same", for every command.
+
+An `Experiment` holds all that decides a result: each variant's code, dependencies, settings and
+the files that those name, and each table's content. This says in what two of them differ.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -7,10 +11,11 @@ from typing import Any
 from harness.config import AUTO
 from harness.store.experiment import Experiment
 from harness.store.records import DatasetResult
-from harness.store.schema import to_json
+from harness.store.schema import canonical, to_json
 
 # These only say how a thing was named; its commit, content or name says what it is.
-_WORDING = {"label", "title", "facts", "package", "usual"}
+_WORDING = {"label", "title", "facts", "package", "usual", "unreachable"}
+_USERS_KEYS = (".params", ".env", ".packages", ".files_sha256")
 
 
 def setting_differences(old: Experiment, new: Experiment) -> list[str]:
@@ -34,16 +39,45 @@ def differences(old: Experiment, new: Experiment) -> list[str]:
     return [*found, *field_differences("variants", old.variants, new.variants)]
 
 
+def differences_but_for_the_code(old: Experiment, new: Experiment) -> list[str]:
+    """For runs of other commits, whose figures are to stand in one series."""
+    variants = {
+        name: dataclasses.replace(each, source=old.variants.get(name, each).source)
+        for name, each in new.variants.items()
+    }
+    names = ([dataset.name for dataset in each.datasets] for each in (old, new))
+    found = differences(old, dataclasses.replace(new, variants=variants))
+    return [*found, *field_differences("datasets", *map(sorted, names))]
+
+
 def field_differences(key: str, old: Any, new: Any) -> Iterator[str]:
     old, new = to_json(old), to_json(new)
-    if isinstance(old, dict) or isinstance(new, dict):
-        old, new = old or {}, new or {}
-        is_users = key.endswith((".params", ".env", ".packages")) or key == "variants"
-        for name in sorted((old.keys() | new.keys()) - (set() if is_users else _WORDING)):
+    if not (isinstance(old, dict) or isinstance(new, dict)):
+        yield from _value_differences(key, old, new)
+        return
+    old, new = old or {}, new or {}
+    for name in sorted(old.keys() | new.keys()):
+        if key.endswith(_USERS_KEYS):  # To a model, None is not the same as no value.
+            sides = (side.get(name, "not given") for side in (old, new))
+            yield from _value_differences(f"{key}.{name}", *sides)
+        elif key == "variants" or name not in _WORDING:
             yield from field_differences(f"{key}.{name}", old.get(name), new.get(name))
-    elif old != new:
+
+
+def _value_differences(key: str, old: Any, new: Any) -> Iterator[str]:
+    if canonical(old) != canonical(new):
         clocks = ", which are different clocks" if key.endswith("model.inference") else ""
         yield f"{key}: {_short(old)} against {_short(new)}{clocks}"
+
+
+def metric_differences(results: Iterable[DatasetResult]) -> Iterator[str]:
+    """An engine names its metric as it runs, so only results can tell."""
+    metrics: dict[str, set[str]] = {}
+    for result in results:
+        metrics.setdefault(result.name, set()).update(row.metric for row in result.rows)
+    for name, found in metrics.items():
+        if len(found) > 1:
+            yield f"metric of {name}: {' against '.join(sorted(found))}"
 
 
 def loaded_packages(results: Iterable[DatasetResult], variant: str) -> list[dict[str, str]]:
@@ -68,7 +102,10 @@ def _data_differences(old: Experiment, new: Experiment) -> Iterator[str]:
         if len(earlier.splits) != len(dataset.splits):
             yield f"splits of {dataset.name}: {len(earlier.splits)} against {len(dataset.splits)}"
         elif earlier != dataset:
-            yield f"data of {dataset.name}: other table content, problem type or rows in its splits"
+            yield (
+                f"data of {dataset.name}: other table content, problem type or rows in its "
+                "splits, or another order of those rows"
+            )
 
 
 def _short(value: Any) -> str:

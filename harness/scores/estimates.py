@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 ALPHA = 0.05
 LONE_SPLIT_NOISE = 2
 """A split with none like it is taken to be this much noisier than the others."""
+_LENT_FREEDOM = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,23 @@ def of_sample(values: Sequence[float] | np.ndarray) -> Estimate:
     count = len(values)
     spread = float(np.var(values, ddof=1)) if count > 1 else 0.0
     return Estimate(float(np.mean(values)), spread / count, count - 1)
+
+
+def moderated(estimates: Sequence[Estimate]) -> list[Estimate]:
+    """Few splits tell little of a table's noise, and the other tables' tells something of it.
+
+    As in Smyth's moderated t, but no variance is lowered.
+    """
+    known = [each.variance for each in estimates if each.freedom]
+    lent = min(len(known) - 1, _LENT_FREEDOM)
+    usual = float(np.median(known)) if known else 0.0
+
+    def with_lent(own: Estimate) -> Estimate:
+        freedom = own.freedom + lent
+        pooled = (own.freedom * own.variance + lent * usual) / freedom
+        return Estimate(own.value, max(own.variance, pooled), freedom)
+
+    return [with_lent(each) if each.freedom else each for each in estimates]
 
 
 def _pooled(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[float, float]:

@@ -17,6 +17,7 @@ _REPLAYED = {GraphEvent.REPLAY, GraphEvent.PIECES}
 # Past this, "no change larger than" would say nothing.
 WIDEST_BOUND = 0.2
 _WIDEST_RANGE = 1e4
+_SLOW = 1.25
 _TABLES_RISK = 0.001
 """About that of one table's verdict."""
 
@@ -85,7 +86,9 @@ def speedup(
     """
     kinds = list(_kinds(events))
     firsts = {size: position for position, size in reversed(list(enumerate(sizes)))}.values()
-    apart = [position if position in firsts else kind for position, kind in enumerate(kinds)]
+    # The columns that a fold keeps are part of its size too. A new one shows in both times.
+    is_slow = (baseline > _SLOW * np.median(baseline)) & (candidate > _SLOW * np.median(candidate))
+    apart = [n if n in firsts or is_slow[n] else kind for n, kind in enumerate(kinds)]
     both = (_among_alike(baseline, candidate, each) for each in (kinds, apart))
     return min(both, key=lambda each: each.interval(_TABLES_RISK)[1])
 

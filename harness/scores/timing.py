@@ -153,7 +153,7 @@ def _estimates(run: Run, candidate: str, clock: Clock) -> list[Estimate]:
         sizes = [(row.n_train, row.n_test) for row in theirs]
         tables.append(speed.speedup(before, after, pairs, sizes))
         seconds.append(float(before.sum()))
-    return [estimates.mean(tables), speed.summed(tables, seconds), *tables]
+    return [estimates.mean(tables), speed.summed(tables, seconds), *estimates.moderated(tables)]
 
 
 def _is_bypassed(run: Run, dataset: str, candidate: str) -> bool:

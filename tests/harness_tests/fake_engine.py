@@ -45,17 +45,25 @@ class FakeEngine:
             self.misbehave(self.script.get("faults", {}).get(self.dataset.name), predictions)
         self.note("end", dataset=self.dataset.name, position=position)
         seconds = (1 + position / 100) * self.script.get("seconds", {}).get(self.setup.name, 1)
-        package = self.setup.source and sys.modules.get(self.setup.source.module)
-        code = vars(package) if package else {}
-        seconds *= code.get("SLOWDOWN", 1)
+        code = self.package_on(self.dataset.name)
+        if code.get("CRASH"):
+            raise RuntimeError("planted")
+        seconds *= code.get("SLOWDOWN", 1) * np.random.lognormal(0, self.script.get("noise", 0))
+        predictions *= code.get("SCALE", 1)
         predictions += code.get("SHIFT", 0) + code.get("NOISE", 0) * np.random.random()
         if self.dataset.rows > self.script.get("max_rows", {}).get(self.setup.name, np.inf):
             raise MemoryError("CUDA out of memory")
         fit_s = self.script.get("fit_seconds", {}).get(self.setup.name, 0.0)
         times = {"time_train_s": fit_s, "time_infer_s": seconds}
         if peak := self.script.get("memory", {}).get(self.setup.name):
-            times["peak_memory_bytes"] = peak
+            times["peak_memory_bytes"] = peak * code.get("MEMORY", 1)
         return {"metric": "rmse", "metric_error": code.get("ERROR", 0.5), **times}, predictions
+
+    def package_on(self, table):
+        """The constants of the package under test. With ONLY_ON, its noise alone is everywhere."""
+        package = self.setup.source and sys.modules.get(self.setup.source.module)
+        code = {} if not package or self.script.get("ignores_package") else vars(package)
+        return code if code.get("ONLY_ON", table) == table else {"NOISE": code.get("NOISE", 0)}
 
     def close(self):
         passed = {"part": "network", "layout": "any", "state": "bypassed", "reason": "", "calls": 3}

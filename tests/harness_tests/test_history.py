@@ -1,5 +1,7 @@
 """`harness history`."""
 
+import shutil
+
 import pytest
 
 from harness.assets.git import git
@@ -70,3 +72,48 @@ def test_steps_narrows_in_on_a_change_and_a_broken_commit_stays_a_suspect(lab, r
     assert listed(lab) == {either: "slower: inference time +100.0%"}
     assert f"Skipped {commits[6][:12]}" in lab.stdout
     assert "4 commits were not timed" in lab.stdout
+
+
+def test_many_small_steps_are_a_drift_and_the_size_that_could_hide_is_said(lab, repo):
+    commits = grow(repo, 3, {n: f"SLOWDOWN = 1.03 ** {n}" for n in (1, 2, 3)})
+    assert lab.on_refs("history", repo.path, "main~3..main") == 0
+    assert lab.stdout.startswith("## 1 drift in 3 commits")
+    ((span, said),) = listed(lab).items()
+    assert (span[-12:], said) == (commits[3][:12], "slower: inference time +9.3%")
+    assert "A change in inference time of under 10% could go unseen" in lab.stdout
+
+
+def test_no_commit_is_blamed_for_what_another_branch_did(lab, repo):
+    repo.branch("release", {CODE: "SHIFT = 1"})
+    grow(repo, 1, {})
+    assert lab.on_refs("history", repo.path, "release..main") == 0
+    assert lab.stdout.startswith("## No clear change in 1 commit")
+    assert "is on another branch" in lab.stdout
+
+
+def test_it_outlives_its_ledger_and_its_anchor_but_not_its_table(lab, repo):
+    def heading():
+        lab.forget()
+        assert lab.on_refs("history", repo.path, "main~..main") == 0
+        return lab.stdout.partition("\n")[0]
+
+    grow(repo, 1, {1: "SLOWDOWN = 2"})
+    assert heading() == "## 1 change in 1 commit"
+    ledger = lab.out / "history.json"
+    for damage in (lambda: ledger.write_text("{"), ledger.unlink):
+        damage()
+        assert (heading(), lab.journal("start")) == ("## 1 change in 1 commit", [])
+
+    git(repo.path, "checkout", "-q", "--orphan", "squashed")
+    grow(repo, 2, {1: "SLOWDOWN = 2\nOTHER = 1", 2: "SLOWDOWN = 2"})
+    git(repo.path, "branch", "-M", "squashed", "main")
+    git(lab.folder, "clone", "-q", "--no-local", str(repo.path), "clone")
+    shutil.rmtree(repo.path)
+    (lab.folder / "clone").rename(repo.path)
+    assert heading() == "## No clear change in 1 commit"
+    assert "has taken its place" in lab.stdout
+
+    table = lab.folder / "0.csv"
+    table.write_text(table.read_text() + "1,2,3\n")
+    assert lab.on_refs("history", repo.path, "main~..main") == 2
+    assert "a history of other settings: data of a" in lab.output

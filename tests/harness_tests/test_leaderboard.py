@@ -3,6 +3,8 @@
 import itertools
 import json
 import math
+import pickle
+import re
 import shutil
 
 import pandas as pd
@@ -81,6 +83,21 @@ def test_a_negative_error_costs_its_table_the_elo_and_nothing_else(lab):
     summary = lab.summary()
     assert (summary["finished"]["datasets"], summary["pool"]["datasets"]) == (2, 1)
     assert "Elo leaves out a, where" in " ".join(summary["warnings"])
+    assert summary["variants"]["graph"]["elo"] is None
+    assert "No Elo: one is too few tables" in lab.stdout
+
+
+def test_a_pool_serves_its_own_tables_and_metric_alone_and_marks_the_imputed(lab):
+    assert (
+        lab.run("model.weights=own", pool_file(lab, imputed=[False] * 8 + [True, False] * 4)) == 0
+    )
+    assert re.search(r"Next \(\d+, 50% imputed\)", lab.stdout)
+    assert lab.run("model.weights=own", pool_file(lab, metric="mae")) == 0
+    assert lab.summary()["variants"]["graph"]["elo"] is None
+    assert "Elo leaves out a, b, where the pool's metric" in lab.stdout
+    lab.tables(name := "airfoil_self_noise")
+    assert lab.run(pool_file(lab, [name]), f"out={lab.folder / 'namesake'}") == 2
+    assert "is TabArena's table of 1,503 rows" in lab.output
 
 
 def test_a_stored_pool_with_an_impossible_figure_is_damaged(lab):
@@ -102,6 +119,7 @@ def test_the_pareto_front_holds_those_that_none_beats_in_both():
 
 def test_an_export_takes_seeded_weights_and_synthetic_data_only_if_asked(lab):
     twins = ["suite=shapes", "datasets=[diabetes]", "max_splits=4", "candidates=[graph]"]
+    lab.gpus(1)
     assert lab.harness("run", *twins, *FAKE, f"out={lab.out}") == 0
     command = ["export", lab.out, "--out", raw := lab.folder / "raw"]
     for flag in ("--allow-seeded", "--allow-synthetic"):
@@ -111,6 +129,8 @@ def test_an_export_takes_seeded_weights_and_synthetic_data_only_if_asked(lab):
     found = {path.relative_to(raw / "data").parts[1:3] for path in raw.rglob("results.pkl")}
     assert found == {("363629", split) for split in ("0_0", "0_1", "0_2", "1_0")}
     assert len(list((raw / "data").iterdir())) == 2
+    about = pickle.loads(next(raw.rglob("results.pkl")).read_bytes())["method_metadata"]
+    assert (about["num_gpus"], about["model_hyperparameters"]["num_estimators"]) == (1, 8)
     assert (lab.harness(*command), "already exists" in lab.output) == (2, True)
 
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from harness.errors import InputError
+from harness.suites.folds import folds_from_test_rows
 
 from .own_table import CLEAN, prepare
 
@@ -67,3 +68,9 @@ def test_bad_splits(manifest, test_rows, message):
 def test_the_real_tables_make_483_splits(real_data):
     datasets = prepare(f"suite.manifest={real_data / 'tables' / 'manifest.csv'}")
     assert (len(datasets), sum(len(dataset.splits) for dataset in datasets)) == (28, 483)
+
+
+def test_a_splits_file_keeps_its_order_fold_by_fold():
+    listed = pd.DataFrame({"repeat": 0, "fold": [1, 0, 2, 0, 1], "rowid": [4, 3, 5, 0, 1]})
+    train, test = folds_from_test_rows(listed, 6)[0, 0]
+    assert (train.tolist(), test.tolist()) == ([4, 1, 5, 2], [3, 0])

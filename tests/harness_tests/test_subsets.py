@@ -19,6 +19,8 @@ SIZES = {
     "small": (36, 681),
     "medium": (15, 135),
     "classification": (38, 594),
+    "binary": (30, 438),
+    "multiclass": (8, 156),
     "regression": (13, 222),
     "tabpfn": (33, 654),
     "tabicl": (36, 576),

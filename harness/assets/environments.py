@@ -41,7 +41,7 @@ class Environment:
 
     @functools.cached_property
     def _described(self) -> dict[str, Any]:
-        return self.ask(probe.describe)
+        return _described_here(*sys.path) if self.is_own else self.ask(probe.describe)
 
     @property
     def version(self) -> str:
@@ -118,6 +118,11 @@ def find_environment(variant: Variant, cache: Path, build: bool = True) -> Envir
             pip.install(what, _layer_over(base, target), *variant.requirements)
     direct = _name(found.direct) if found.direct else None
     return Environment(str(folder / "bin" / "python"), tuple(found.asked), direct)
+
+
+@functools.cache
+def _described_here(*path: str) -> dict[str, Any]:
+    return probe.describe()
 
 
 def _name(*made_of: object) -> str:

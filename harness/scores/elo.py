@@ -9,7 +9,7 @@ _SPLIT = ["dataset", "repeat", "fold"]
 _BOOTSTRAP_ROUNDS = 200
 MIN_DATASETS = 2
 """On one, the methods stand in a strict order, and their ratings have no bounds."""
-_MIN_DATASETS_TO_RESAMPLE = 5
+_MIN_DATASETS_TO_RESAMPLE = 4
 """With fewer, many a resample is of one dataset alone."""
 _MAX_METHODS_TO_RESAMPLE = 100
 """A fit takes time with the square of the methods, and more would hardly move an interval."""

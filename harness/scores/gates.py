@@ -140,9 +140,9 @@ def _of_time(clocks: Mapping[str, Timing | None], limit: float | None) -> Readin
 
 
 def _of_memory(comparison: Comparison, limit: float | None) -> Reading:
-    if (limit is not None or comparison.must_match) and (short := comparison.out_of_memory):
-        shown = _share(limit) or "fits where the baseline does"
-        return Reading(shown, "ran out", math.inf, (f"out of memory on {short[0]}",))
+    if short := comparison.out_of_memory:
+        failed = (f"out of memory on {short[0]}",) * (limit is not None)
+        return Reading(_share(limit), "ran out", math.inf, failed)
     changes = [(name, ratio - 1) for name, ratio in comparison.memory_ratios.items()]
     if not changes:
         return Reading(_share(limit), None)

@@ -55,11 +55,13 @@ class Phases:
     break_even_split: int | None
 
 
-def judge(estimate: Estimate, margin: float = 0.0, alpha: float = ALPHA) -> Speedup:
-    """From a logarithm. `low` to `high` is a 95% interval; the verdict risks `alpha`."""
+def judge(
+    estimate: Estimate, margin: float = 0.0, alpha: float = ALPHA, moderated: Estimate | None = None
+) -> Speedup:
+    """From a logarithm. `low` to `high` is its own 95% interval; the verdict risks `alpha`."""
     ends = (math.exp(end) if estimate.freedom else None for end in estimate.interval())
     found = Speedup(math.exp(estimate.value), next(ends), next(ends), Verdict.UNCLEAR, None)
-    (low, high), doubt = estimate.interval(alpha), math.log1p(margin)
+    (low, high), doubt = (moderated or estimate).interval(alpha), math.log1p(margin)
     if high - low < math.log(_WIDEST_RANGE):
         found.least, found.most = math.exp(low - doubt), math.exp(high + doubt)
     if low > doubt:

@@ -121,7 +121,8 @@ def summarise(run: Run) -> Summary:
     unlisted = {name: found for name, found in differences.items() if found and not comparisons}
     broken = any(comparison.gate_failures for comparison in comparisons.values())
     broken |= any(map(experiment.must_match, unlisted))
-    broken |= any(experiment.must_match(n) and short_of_memory(run, n) for n in differences)
+    if experiment.gates.max_memory_increase is not None:
+        broken |= any(short_of_memory(run, name) for name in experiment.candidates)
     never_ran, one_prediction = evidence.never_ran(run), evidence.with_one_prediction(run)
     faults = {
         Status.INCOMPLETE: not complete,

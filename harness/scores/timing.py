@@ -67,7 +67,9 @@ def timing(run: Run, candidate: str, clock: Clock, risk: float | None = None) ->
         found, margin = list(map(estimates.of_sample, samples)), 0.0
     headline, other = (risk, risk) if risk else _risks(run)
     mean = speed.judge(found[0], margin, headline if clock is infer_s else other)
-    summed, *tables = (speed.judge(estimate, margin, other) for estimate in found[1:])
+    summed, own = speed.judge(found[1], margin, other), found[2:]
+    pairs = zip(own, own if run.further else estimates.moderated(own), strict=True)
+    tables = [speed.judge(each, margin, other, moderated) for each, moderated in pairs]
     bypassed = {
         dataset.name: _is_bypassed(run, dataset.name, candidate) for dataset in run.finished
     }
@@ -153,7 +155,7 @@ def _estimates(run: Run, candidate: str, clock: Clock) -> list[Estimate]:
         sizes = [(row.n_train, row.n_test) for row in theirs]
         tables.append(speed.speedup(before, after, pairs, sizes))
         seconds.append(float(before.sum()))
-    return [estimates.mean(tables), speed.summed(tables, seconds), *estimates.moderated(tables)]
+    return [estimates.mean(tables), speed.summed(tables, seconds), *tables]
 
 
 def _is_bypassed(run: Run, dataset: str, candidate: str) -> bool:

@@ -10,7 +10,16 @@ from tabarena.contexts import TabArenaContext
 from harness import disk
 
 _FALLBACK = "RF (default)"
-_COLUMNS = ["method", "dataset", "fold", "metric_error", "time_train_s", "time_infer_s", "imputed"]
+_COLUMNS = [
+    "method",
+    "dataset",
+    "fold",
+    "metric_error",
+    "time_train_s",
+    "time_infer_s",
+    "metric",
+    "imputed",
+]
 
 
 def export(path: str) -> None:
@@ -22,7 +31,7 @@ def export(path: str) -> None:
     # As on the leaderboard, a method takes the random forest's result where it has none.
     filled = TabArenaContext.fillna_metrics(results, results[results["method"] == _FALLBACK])
     version = f"tabarena {importlib.metadata.version('tabarena')}"
-    disk.write_text(Path(path), filled[_COLUMNS].assign(version=version).to_csv(index=False))
+    disk.write_text(Path(path), filled.filter(_COLUMNS).assign(version=version).to_csv(index=False))
 
 
 def _remove_if_cut(file: Path) -> None:

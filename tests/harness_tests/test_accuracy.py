@@ -71,7 +71,7 @@ def test_errors_of_zero():
 def test_seeded_weights_get_no_verdict_no_gate_and_no_ranking(request):
     drawn = {}
     for weights in ("pretrained", "seeded"):
-        run, summary = summary_of(1.1, tables=1, weights=weights)
+        run, summary = summary_of(1.1, tables=2, weights=weights)
         drawn[weights] = "elo" in dict(plots.figures(run, summary))
     assert drawn == {"pretrained": True, "seeded": False}
     text = markdown.headline(run, summary)

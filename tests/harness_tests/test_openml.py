@@ -23,7 +23,7 @@ from .loopback import Loopback
 
 XMLNS = 'xmlns:oml="http://openml.org/openml"'
 ROWS = 30
-DIABETES = 363629  # Its id in TabArena, so that the suite takes it for an official task.
+DIABETES, CREDIT_G = 363629, 363626  # In TabArena, so that the suite takes them for official.
 
 
 def serve_task(server, task):
@@ -189,8 +189,10 @@ from tabarena.contexts import TabArenaContext
 context = TabArenaContext(backend="native")
 for rank, method in enumerate(context.methods):
     name = "RF (default)" if method == "RandomForest" else method
-    results = pd.DataFrame({"fold": range(2 if method == "TabM" else 30), "dataset": "diabetes"})
+    results = pd.DataFrame({"fold": range(2 if method == "TabM" else 30)})
+    results = results.merge(pd.DataFrame({"dataset": ["diabetes", "credit-g"]}), how="cross")
     results = results.assign(method=name, metric_error=(rank + results.fold * 7) % 40 / 40)
+    results = results.assign(metric="rmse")  # The fake engine's.
     for path in context.method_metadata(method=method).path_results_files():
         path.parent.mkdir(parents=True, exist_ok=True)
         results.assign(time_train_s=1.0, time_infer_s=1.0).to_parquet(path)
@@ -218,10 +220,11 @@ def test_official_elo_is_added_later_from_tabarenas_store(lab, server, monkeypat
         timed_before_asking.append(len(lab.journal()))
         raise DownloadError("no network")
 
-    own_cache = lab.folder / "own cache"
+    serve_task(server, CREDIT_G)
+    own_cache, both = lab.folder / "own cache", "datasets=[diabetes,credit-g]"
     with monkeypatch.context() as patch:
         patch.setattr("harness.assets.official_pool.download", unreachable)
-        assert command(lab, "run", server, "datasets=[diabetes]", f"cache_dir={own_cache}") == 0
+        assert command(lab, "run", server, both, f"cache_dir={own_cache}") == 0
     assert timed_before_asking[0] == 0
     still_offline = shutil.copytree(lab.out, lab.folder / "still offline")
     assert lab.summary()["variants"]["eager"]["elo"] is None

@@ -42,11 +42,16 @@ def on_real_tables(lab, real_data, *overrides):
 
 
 def test_knn_gives_the_published_errors(lab, real_data):
-    knn = "model=tabarena", "model.method=KNeighbors", "datasets=[diabetes,credit-g]"
+    knn = (
+        "model=tabarena",
+        "model.method=KNeighbors",
+        "datasets=[diabetes,credit-g,blood-transfusion-service-center]",
+    )
     assert on_real_tables(lab, real_data, *knn) == 0
     figures = lab.summary()["variants"]["default"]
     assert figures["errors"] == pytest.approx(
-        {"diabetes": 0.1824632, "credit-g": 0.2320513}, abs=5e-8
+        {"diabetes": 0.1824632, "credit-g": 0.2320513, "blood-transfusion-service-center": 0.325},
+        abs=5e-8,
     )
     assert figures["peak_memory_bytes"] > 2**26
     assert "This run's protocol is outer and the pool's is bagged" in lab.stdout

@@ -118,8 +118,9 @@ def test_every_released_key_of_the_summary_keeps_its_value(lab):
     shutil.copytree(FORMAT_2, lab.out)
     assert lab.harness("report", lab.out) == 0
     released, now = dict(leaves(lab.summary(FORMAT_2))), dict(leaves(lab.summary()))
-    # Tests draw fewer resamples.
-    kept = [key for key in released if not {"format_version", "elo_interval"} & set(key)]
+    # Intervals are worked out anew from the stored figures, by the current method.
+    anew = {"format_version", "elo_interval", "low", "high", "least", "most", "within"}
+    kept = [key for key in released if anew.isdisjoint(key)]
     pairs = {key: (released[key], now.get(key, "gone")) for key in kept}
     changed = {k: (a, b) for k, (a, b) in pairs.items() if a != b and a != pytest.approx(b)}
     assert changed == {}

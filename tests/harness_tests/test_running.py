@@ -25,7 +25,7 @@ def test_a_run_writes_its_folder_and_ends_on_the_summary(lab):
     header = "variant,dataset,repeat,fold,metric,metric_error,time_train_s,time_infer_s,"
     header += "n_test,prediction_sha256"
     assert (lab.out / "splits.csv").read_text().startswith(header)
-    assert json.loads((lab.out / "run.json").read_text())["format_version"] == 3
+    assert json.loads((lab.out / "run.json").read_text())["format_version"] == 4
     assert lab.report().startswith(lab.stdout)
     assert "no graph was captured" in lab.stdout.splitlines()[-1]
     assert [entry["dataset"] for entry in lab.journal("begin")] == ["b"] * 6 + ["a"] * 6

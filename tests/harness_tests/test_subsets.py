@@ -79,6 +79,7 @@ def test_running_out_of_memory_is_a_point_on_the_scaling_plot(lab):
     command = "run", "suite=scaling", *sizes, *FAKE, "candidates=[graph]", f"out={lab.out}"
     assert lab.harness(*command, "suite.repeats=1") == 0
     summary = lab.summary()
+    assert lab.report().startswith("## More memory: identical predictions; 2.00x as fast; out of")
     assert summary["out_of_memory"] == {"400 rows, 2 features, 20 test rows": ["graph"]}
     assert (summary["failures"], summary["finished"]["datasets"]) == ([], 4)
 

@@ -6,10 +6,10 @@ Nothing here shows what a module computes. `fusion/recognition.py` does that.
 import contextlib
 import copy
 import inspect
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
-import sdm.nn
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
@@ -88,7 +88,7 @@ def is_cell_embedding(module: Module) -> bool:
 
 def is_attention(module: Module) -> bool:
     """The module that calls torch's attention, or another backend's."""
-    return isinstance(module, getattr(sdm.nn, "SDPA", ()))
+    return isinstance(module, getattr(sys.modules.get("sdm.nn"), "SDPA", ()))
 
 
 def head_sizes(root: Module) -> set[int]:

@@ -18,7 +18,7 @@ unexport RUN REPO BASE HEAD
 
 need = @test -n "$$HARNESS_$(1)" || { echo "error: give $(1)=..., as in: $(2)" >&2; exit 2; }
 
-.PHONY: benchmark compare report test test-gpu test-databases test-latest lint install lock
+.PHONY: benchmark compare report test test-slow test-gpu test-databases test-latest lint install lock
 
 benchmark: $(READY)
 	set -f; $(BIN)/harness benchmark $(ARGS)
@@ -34,7 +34,10 @@ report: $(READY)
 	@$(BIN)/harness report -- "$$HARNESS_RUN"
 
 test: $(READY) $(WHEELS)/.ready $(HUB)/.ready
-	$(BIN)/python -m pytest -m "not gpu" -n 2 $(ARGS)
+	$(BIN)/python -m pytest -m "not gpu and not slow" -n 2 --dist worksteal $(ARGS)
+
+test-slow: $(READY) $(WHEELS)/.ready
+	$(BIN)/python -m pytest -m "slow and not gpu" -n 2 --dist worksteal $(ARGS)
 
 test-gpu: $(READY)
 	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('error: no CUDA device')"
@@ -60,7 +63,7 @@ test-latest:
 	$(LATEST)/bin/uv pip install --quiet --python $(LATEST)/bin/python --upgrade \
 	  --overrides $(LATEST)/uncapped.txt --editable ".[dev]"
 	touch $(LATEST)/.ready
-	$(MAKE) test VENV=$(LATEST)
+	$(MAKE) test test-slow VENV=$(LATEST)
 
 # Moves every version in the lock file to the newest that pyproject.toml allows.
 lock: $(READY)

@@ -62,7 +62,6 @@ class GraphCache:
 
     _group: Hashable
     _weights: Weights | None
-    _verify, _warn = 0, True  # For a cache that was pickled without them.
 
     def __init__(
         self,

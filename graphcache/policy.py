@@ -7,9 +7,6 @@ from graphcache import cost
 from graphcache.cost import TIMED_CALLS, VERY_SLIGHT, is_compute_bound
 from graphcache.stats import CacheStats, Forecast, LayoutStats, State, Timing
 
-# The names under which released policies know these types.
-Ledger, Outlook = CacheStats, Forecast
-
 
 class Decision(NamedTuple):
     state: State

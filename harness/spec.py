@@ -43,10 +43,7 @@ class ModelSpec:
     """As reports name it."""
     engine: str
     """The dotted name of a class that fits `harness.engine.Engine`."""
-    engine_aliases: tuple[str, ...] = ()
     package: Package | None = None
-    imports_package: bool = True
-    """False if the package matters only to a variant that names a source of it."""
     modules: tuple[str, ...] = ()
     """Further modules that hold the model's code. A resume checks that they are unchanged."""
     tasks: tuple[str, ...] = ("classification", "regression")

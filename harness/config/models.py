@@ -24,7 +24,7 @@ def spec_for(model: Model) -> ModelSpec:
 
 def has_custom_engine(model: Model) -> bool:
     spec = spec_of(model.name)
-    return model.engine not in (None, spec.engine, *spec.engine_aliases)
+    return model.engine not in (None, spec.engine)
 
 
 def keys_read(model: Model) -> Collection[str]:

@@ -98,7 +98,7 @@ def _package(model: Model, variant: Variant) -> Package | None:
         raise InputError(
             f"Say which package of {spec.title} this source holds, with model.package=NAME."
         )
-    return spec.package if variant.has_source or spec.imports_package else None
+    return spec.package
 
 
 def refuse_same_code(config: Config, sources: dict[str, Source | None]) -> None:

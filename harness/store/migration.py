@@ -5,7 +5,7 @@ from typing import Any
 from harness.spec import built_in, spec_of
 
 # All that format 1 knew, and whose ways to predict format 2 took for every model's.
-_FIRST_MODEL = "kumo"
+_FIRST_MODEL, _FIRST_ENGINE = "kumo", "harness.engines.kumo.KumoEngine"
 
 
 def experiment(fields: dict[str, Any]) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     """It knew one way to predict, and chose fp32 only on a CPU."""
     spec = spec_of(_FIRST_MODEL)
     engine = fields["model"].get("engine")
-    custom = engine not in (None, *spec.engine_aliases)
+    custom = engine not in (None, _FIRST_ENGINE)
     model = fields["model"] | {
         "name": _FIRST_MODEL,
         "title": spec.title,

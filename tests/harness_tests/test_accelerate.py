@@ -247,11 +247,3 @@ def test_a_model_without_the_usual_parts_is_left_as_it_was():
     with pytest.warns(UserWarning, match="all replay and fusion: .* dictionary of networks"):
         handle = accelerate(model)
     assert ("dictionary" in handle.misfit, handle.stats(), set(vars(model))) == (True, {}, before)
-
-
-def test_the_released_import_path():
-    from harness.models.sdm.accelerate import PREDICT, Accelerated
-    from harness.models.sdm.accelerate import accelerate as released
-
-    handle = pair("TabICLv2", "regression", "cpu")[2]
-    assert (released, type(handle), PREDICT in handle.caches) == (accelerate, Accelerated, True)

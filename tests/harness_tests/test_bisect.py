@@ -84,6 +84,7 @@ def test_bisect_blames_no_commit_where_good_differs_from_itself(lab, repo):
     assert ("GOOD differs from itself" in lab.output, "This commit" in lab.output) == (True, False)
 
 
+@pytest.mark.slow
 def test_after_a_revert_bisect_does_not_claim_to_have_found_the_first_break(lab, repo):
     for code in ("SHIFT = 1", "REVERTED = 1", "REVERTED = 2"):
         repo.commit({CODE: code})

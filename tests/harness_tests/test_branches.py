@@ -114,7 +114,12 @@ CHANGES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", CHANGES)
+SLOW = ("the norm's kernel", "the cells")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(each, marks=[pytest.mark.slow] * (each in SLOW)) for each in CHANGES]
+)
 def test_a_change_to_the_arithmetic_shows_in_the_predictions(device, name, branch, released):
     *edit, fused, needs_a_gpu = CHANGES[name]
     branch.edit(*edit)
@@ -135,6 +140,7 @@ def test_a_change_at_some_sizes_alone_shows_at_those(device, branch, released):
     assert found["predictions"][1] != released["predictions"][1]
 
 
+@pytest.mark.slow
 def test_a_recipe_that_reads_the_text_itself_is_given_the_text(branch):
     branch.edit(
         "models/kumo/tabular/recipe.py",

@@ -79,8 +79,8 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
     reference.write_text(snapshot.name)
     demo = [
         "suite=demo",
-        "datasets=[iris]",
-        "max_splits=2",
+        "datasets=[iris,wine]",
+        "max_splits=1",
         "threads=1",
         "model.num_estimators=2",
         f"out={lab.out}",
@@ -116,6 +116,7 @@ def test_old_releases_give_the_newest_ones_bits_on_few_valued_numbers(lab, monke
     assert set(infer_stypes(table[["flag", "grade"]]).values()) == {"categorical"}
 
 
+@pytest.mark.slow
 def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run, thin_source):
     repo, source = thin_source
     slow = "import time; time.sleep(1); return out"  # Far beyond what a busy machine adds.

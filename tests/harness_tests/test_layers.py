@@ -1,34 +1,12 @@
 """What may import what, and the names that releases have promised."""
 
 import ast
-import importlib
 import re
 import sys
 
 import pytest
 
 from tests.conftest import ROOT
-
-SHIMS = (
-    "harness.engines",
-    "harness.models.base",
-    "harness.models.sdm.accelerate",
-    "graphcache.backend",
-    "graphcache.history",
-)
-RELEASED = {
-    "graphcache": (
-        "GraphCache GraphCacheWarning LayoutStats Payback Policy ReadOnly State Trial opaque"
-    ),
-    "graphcache.backend": "Backend",
-    "graphcache.host": "HostBackend",
-    "graphcache.policy": "Decision Ledger Outlook Payback Policy Trial is_compute_bound",
-    "harness": "accelerate",
-    "harness.engines.kumo": "KumoEngine",
-    "harness.engines.protocol": "ChecksWays Engine NamesStages Setup",
-    "harness.models.base": "Checkpoints ModelSpec built_in spec_of",
-    "harness.models.sdm.engine": "SdmEngine",
-}
 
 
 def module_of(file):
@@ -82,23 +60,12 @@ def test_the_libraries_stand_alone(package, others):
     assert {name for name in found if not is_in(name, allowed)} == set()
 
 
-def test_nothing_uses_a_shim():
-    own = (names for module, names in IMPORTS.items() if not is_in(module, SHIMS))
-    assert {name for names in own for name in names if is_in(name, SHIMS)} == set()
-
-
 def test_generic_code_names_no_model():
     # The first format had one model, so its migration must name it.
-    homes = ("models", "acceleration", "engines", "upstream.sdm", "store.migration")
+    homes = ("models", "acceleration", "upstream.sdm", "store.migration")
     naming = [
         module_of(file)
         for file in (ROOT / "harness").rglob("*.py")
         if re.search(r"(?i)\bsdm|kumo|tabiclv2|structured.data", file.read_text())
     ]
     assert [name for name in naming if not is_in(name.removeprefix("harness."), homes)] == []
-
-
-@pytest.mark.parametrize("module", RELEASED)
-def test_released_names_import(module):
-    found = importlib.import_module(module)
-    assert [name for name in RELEASED[module].split() if not hasattr(found, name)] == []

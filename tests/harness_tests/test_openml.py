@@ -108,6 +108,7 @@ def test_prefetch_outlasts_faults_and_the_run_then_needs_no_network(lab, server)
     assert cached_files() == half
 
 
+@pytest.mark.slow
 def test_a_slow_reply_a_hanging_parquet_host_and_a_passing_failure_end_nothing(server, capsys):
     parquet = "/bucket/dataset_7.pq"
     offer = f"<oml:parquet_url>{server.url}{parquet}</oml:parquet_url><oml:url>"

@@ -49,6 +49,7 @@ def test_a_change_to_a_compiled_extension_is_built_and_caught(lab):
     assert lab.summary()["comparisons"]["head"]["differences"][0]["max_abs"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_variant_gets_its_own_requirements_built_once(lab, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(lab.folder))
     wheel(lab.folder, "forest", "1.0", "from helper import SLOWDOWN\n")

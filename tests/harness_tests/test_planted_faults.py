@@ -1,10 +1,11 @@
 """A fault that is planted in a model never passes for nothing, unless it is too small to see."""
 
+import itertools
 import re
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.assets.git import git
@@ -50,14 +51,19 @@ def test_a_loss_of_time_heads_the_report_or_is_said_to_be_too_small(
     assert_noticed(f"## {heading.title(summary)} {wording.verdicts(summary)}", "time", size)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@settings(max_examples=1, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(size=st.floats(0.3, 9), one_table=st.booleans(), splits=st.sampled_from([1, 3]))
-@example(size=1.0, one_table=True, splits=1)
-def test_a_fault_shows_in_every_command(lab, tmp_path_factory, fault, size, one_table, splits):
+CASES = [*itertools.product([1, 3], [True, False], FAULTS)]
+QUICK = [(1, True, "time"), (1, True, "predictions"), (3, True, "memory"), (1, False, "crash")]
+
+
+@pytest.mark.parametrize(
+    ("splits", "one_table", "fault"),
+    [pytest.param(*each, marks=[pytest.mark.slow] * (each not in QUICK)) for each in CASES],
+)
+def test_a_fault_shows_in_every_command(lab, splits, one_table, fault):
+    size = np.random.default_rng(CASES.index((splits, one_table, fault))).uniform(0.3, 9)
     lab.monkeypatch.setattr("harness.report.plots.render", lambda _: {"png": b"", "svg": b""})
     lab.script(memory={"base": 1000, "head": 1000}, noise=0.002)
-    home = tmp_path_factory.mktemp("planted")
+    home = lab.folder
     repo = Repository(home / "repo")
     git(repo.path, "tag", "good")
     repo.commit({CODE: FAULTS[fault].format(size) + "\nONLY_ON = 'b'" * one_table})

@@ -35,7 +35,7 @@ def verdicts(run):
     return [s.verdict for t in found for s in (t.geometric_mean, t.summed, *t.datasets.values())]
 
 
-@pytest.mark.parametrize("replicates", [1, 3, "auto"])
+@pytest.mark.parametrize("replicates", [1, 3, pytest.param("auto", marks=pytest.mark.slow)])
 def test_equal_code_gets_any_false_verdict_in_at_most_one_run_of_twenty(replicates):
     random = np.random.default_rng(0)
     runs = (simulated(random, replicates) for _ in range(200))

@@ -12,8 +12,9 @@ from harness.config.models import model_of
 from .conftest import FAKE
 
 TOY = """
-from harness.models.base import ModelSpec
-SPEC = ModelSpec(title="Toy", engine="tests.harness_tests.fake_engine.FakeEngine")
+from harness.spec import ModelSpec
+SPEC = ModelSpec(title="Toy", engine="tests.harness_tests.fake_engine.FakeEngine",
+                 settings=("num_estimators",), variants={"eager": {}, "graph": {}})
 """
 
 
@@ -57,7 +58,6 @@ def test_a_variant_of_another_model_takes_that_models_defaults():
     config = compose(["model.size=large", "+variants.x.model.name=tabiclv2", "candidates=[x]"])
     model = model_of(config, config.variants["x"])
     assert (model.size, model.engine) == (None, compose(["model=tabiclv2"]).model.engine)
-    assert compose(["model.engine=harness.engines.kumo.KumoEngine"]) == compose([])
 
 
 def test_a_model_outside_the_package(lab, monkeypatch):

@@ -6,7 +6,6 @@ from harness.spec import Checkpoints
 SPEC = sdm.spec(
     title="KumoTabular",
     engine="harness.models.kumo.engine.KumoEngine",
-    engine_aliases=("harness.engines.kumo.KumoEngine",),
     sizes=("small", "medium", "large"),
     checkpoints=Checkpoints(
         "nvidia/Kumo-Tabular",

@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -12,10 +13,13 @@ import pandas as pd
 import pytest
 from hydra.core.config_store import ConfigStore
 
+from harness.assets.sources import Sources
 from harness.cli import main
 from harness.report import plots
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run
+
+from .repositories import Repository
 
 FAKE = [
     "model.engine=tests.harness_tests.fake_engine.FakeEngine",
@@ -154,6 +158,22 @@ class Lab:
 def lab(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(plots, "figures", lambda run, summary: ())  # test_report.py draws them.
     return Lab(tmp_path, monkeypatch, capsys)
+
+
+@pytest.fixture
+def quick_builds(monkeypatch):
+    """Where the commits are under test and pip is not, a `Repository` is built by copying."""
+    install = Sources._install
+
+    def copy(self, label, target, *what, **variables):
+        project = Path(what[-1])
+        if (project / "pyproject.toml").read_text() != Repository.PROJECT:
+            return install(self, label, target, *what, **variables)
+        shutil.copytree(project / "sdm", target / "sdm")
+        (about := target / "structured_data_models-0.3.0.dist-info").mkdir()
+        return (about / "METADATA").write_text("Name: structured-data-models\nVersion: 0.3.0\n")
+
+    monkeypatch.setattr(Sources, "_install", copy)
 
 
 @pytest.fixture(scope="module")

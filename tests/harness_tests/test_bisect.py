@@ -6,6 +6,7 @@ from harness.assets.git import git
 
 from .repositories import Repository
 
+pytestmark = pytest.mark.usefixtures("quick_builds")
 CODE = "sdm/__init__.py"
 
 
@@ -84,7 +85,6 @@ def test_bisect_blames_no_commit_where_good_differs_from_itself(lab, repo):
     assert ("GOOD differs from itself" in lab.output, "This commit" in lab.output) == (True, False)
 
 
-@pytest.mark.slow
 def test_after_a_revert_bisect_does_not_claim_to_have_found_the_first_break(lab, repo):
     for code in ("SHIFT = 1", "REVERTED = 1", "REVERTED = 2"):
         repo.commit({CODE: code})

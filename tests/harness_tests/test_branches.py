@@ -82,6 +82,7 @@ def test_moves_renames_comments_and_new_defaults_cost_nothing(device, branch, re
     assert set(found["replayed"]) >= REPLAYS
 
 
+@pytest.mark.slow
 def test_a_private_name_that_is_gone_costs_its_own_part_alone(device, branch):
     for name in ("_cache", "_optimize_lambdas", "_fit_columns"):
         branch.rename(name, f"{name}_renamed")
@@ -114,7 +115,7 @@ CHANGES = {
 }  # fmt: skip
 
 
-SLOW = ("the norm's kernel", "the cells")
+SLOW = ("the norm", "the norm's kernel", "the cells")
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,7 @@ def checkpoint(task, path):
     return weights_sha256(model)
 
 
+@pytest.mark.slow
 def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, monkeypatch):
     wheels = Path(os.environ.get("HARNESS_TEST_WHEELS", "absent"))
     if not wheels.is_dir():

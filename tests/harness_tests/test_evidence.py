@@ -13,6 +13,7 @@ from harness.store.loading import load_run
 from .made_up_run import run_in_memory
 from .repositories import Repository
 
+pytestmark = pytest.mark.usefixtures("quick_builds")
 CODE = "sdm/__init__.py"
 
 

@@ -10,6 +10,7 @@ from harness.store.fingerprint import field_differences
 
 from .repositories import Repository
 
+pytestmark = pytest.mark.usefixtures("quick_builds")
 CODE = "sdm/__init__.py"
 
 

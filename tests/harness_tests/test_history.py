@@ -8,6 +8,7 @@ from harness.assets.git import git
 
 from .repositories import Repository
 
+pytestmark = pytest.mark.usefixtures("quick_builds")
 CODE = "sdm/__init__.py"
 
 
@@ -64,7 +65,6 @@ def test_of_a_hundred_commits_it_names_three_and_later_runs_only_the_new(lab, re
     assert "a history of other settings: splits of a: 3 against 2" in lab.output
 
 
-@pytest.mark.slow
 def test_steps_narrows_in_on_a_change_and_a_broken_commit_stays_a_suspect(lab, repo):
     changes = {n: f"STEP = {n}\nSLOWDOWN = {1 + (n > 6)}" for n in range(1, 9)}
     commits = grow(repo, 8, changes | {6: "raise ImportError"})

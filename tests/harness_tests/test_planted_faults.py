@@ -15,6 +15,7 @@ from harness.scores.summary import summarise
 from .made_up_run import run_in_memory
 from .repositories import Repository
 
+pytestmark = pytest.mark.usefixtures("quick_builds")
 CODE = "sdm/__init__.py"
 ALL_IS_WELL = ("## Passed", "## Skipped", "## No clear change")
 FAULTS = {
@@ -52,7 +53,7 @@ def test_a_loss_of_time_heads_the_report_or_is_said_to_be_too_small(
 
 
 CASES = [*itertools.product([1, 3], [True, False], FAULTS)]
-QUICK = [(1, True, "time"), (1, True, "predictions"), (3, True, "memory"), (1, False, "crash")]
+QUICK = [(1, True, "time"), (1, True, "predictions"), (3, True, "memory")]
 
 
 @pytest.mark.parametrize(

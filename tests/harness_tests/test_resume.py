@@ -76,6 +76,7 @@ def test_a_signal_costs_only_the_dataset_in_flight(lab, stop, events):
     assert len(lab.journal("begin")) == 6 * (3 - len(finished))
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_any_write_loses_nothing_that_was_finished(lab, monkeypatch):
     """The disk stays full from one write on, which also leaves the folder as a kill there would."""
     write = disk.write_bytes

@@ -58,8 +58,7 @@ class Environment:
     @property
     def key(self) -> str:
         """Names what is built for it. A compiled extension fits no other."""
-        made_of = self.version, sys.platform, self.packages, self.direct_sha256
-        return hashlib.sha256(repr(made_of).encode()).hexdigest()[:8]
+        return _name(self.version, sys.platform, self.packages, self.direct_sha256)[:8]
 
     def installed(self, distribution: str) -> str | None:
         if not self.is_own:

@@ -146,13 +146,14 @@ class _Walk:
 
     def _suspected_drifts(self) -> list[tuple[str, str]]:
         """In each stretch with no step, the two builds that lie furthest apart, if clearly."""
-        steps = {after for before, after in self._suspects() if self._changes(before, after)}
+        suspects = self._suspects()
+        steps = {after for before, after in suspects if self._changes(before, after)}
         stretches: list[dict[str, Point]] = [{}]
         for commit, point in self._known().items():
             stretches += [{}] * (commit in steps)
             stretches[-1][commit] = point
         found = (scores.furthest_apart(each) for each in stretches)
-        return [pair for pair in found if pair and pair not in self._suspects()]
+        return [pair for pair in found if pair and pair not in suspects]
 
     def _next_to_narrow(self) -> str | None:
         for pair in self._suspects():

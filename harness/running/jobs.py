@@ -144,9 +144,10 @@ def _check_baseline(
     slot: Slot, dataset: Dataset, result: DatasetResult, stored: Predictions, candidates: list[str]
 ) -> None:
     """Before a candidate is blamed for other bits, the baseline must give its own a second time."""
+    names = [name for name in candidates if name in result.workers]
     baseline, *others = (
         [stored[prediction_key(name, split.name)] for split in dataset.splits]
-        for name in (next(iter(result.workers)), *filter(result.workers.__contains__, candidates))
+        for name in (next(iter(result.workers)), *names)
     )
     result.one_prediction = all(map(is_one_prediction, baseline)) or None
     gaps = np.array([[*map(_gap, baseline, own)] for own in others]).reshape(-1, len(baseline))
@@ -167,7 +168,6 @@ def _check_baseline(
     control.call("close", limit_s=limit)
     result.baseline_repeats = gap < 0
     if 0 <= gap < math.inf:
-        names = filter(result.workers.__contains__, candidates)
         largest = zip(names, gaps.max(axis=1).tolist(), strict=True)
         result.baseline_gap, result.gaps = gap, {n: x for n, x in largest if 0 <= x < math.inf}
 

@@ -162,7 +162,9 @@ class Calls:
         if likeness is Likeness.SAME:
             self._whole[part].expect_repeats()
         differ = may_encode and likeness is Likeness.OTHER_LEVELS
-        return Levels(self._encoder, context) if differ and Levels.can_encode(context) else None
+        if not (differ and Levels.can_encode(context)):
+            return None
+        return Levels(self._encoder, context, with_lookup=Part.LOOKUP not in self.off)
 
     def _fit_recipe(self, reader: str, *arguments: Any) -> ReadOnly[Any]:
         cache = self._whole[RECIPE_FIT]

@@ -12,9 +12,13 @@ from harness.acceleration.upstream.misfit import Misfit, Part, serves
 
 
 def misfits(new_recipe: Callable[[], Any]) -> list[Misfit]:
-    found = []
+    found: list[Misfit] = []
     expected = None
-    for part, shortcut in ((Part.LEVELS, _with_levels), (Part.TEXT, _with_numbers)):
+    shortcuts: dict[Part, Callable[..., tuple[Any, Any]]]
+    shortcuts = {Part.LEVELS: _with_levels, Part.LOOKUP: _with_lookup, Part.TEXT: _with_numbers}
+    for part, shortcut in shortcuts.items():
+        if part is Part.LOOKUP and found:  # It is a part of the encoding ahead of a graph.
+            continue
         try:
             with torch.random.fork_rng(devices=[]):
                 given = serves(part)(sample.tables)()
@@ -30,8 +34,15 @@ def _inputs(part: Part, recipe: Any, given: Any) -> str:
     return repr(serves(part)(sample.network_inputs)(recipe, *given))  # So that NaN equals NaN.
 
 
-def _with_levels(recipe: Any, context: Any, target: Any, query: Any) -> tuple[Any, Any]:
-    levels = sdm_recipe.Levels(sdm_recipe.level_encoder(recipe), context)
+def _with_lookup(recipe: Any, *given: Any) -> tuple[Any, Any]:
+    sdm_recipe.require_lookup(sdm_recipe.level_encoder(recipe))
+    return _with_levels(recipe, *given, with_lookup=True)
+
+
+def _with_levels(
+    recipe: Any, context: Any, target: Any, query: Any, with_lookup: bool = False
+) -> tuple[Any, Any]:
+    levels = sdm_recipe.Levels(sdm_recipe.level_encoder(recipe), context, with_lookup)
     levels.unpack.put_into(recipe)
     return recipe, (levels.context, target, levels.encode(query))
 

@@ -29,6 +29,7 @@ class Part(enum.StrEnum):
     PREDICT = "the replay of predict"
     SEARCH = "the replay of the power transform's search"
     LEVELS = "the encoding of categories ahead of a graph"
+    LOOKUP = "the table of encoded categories"
     TEXT = "the replay of tables with text"
     ALIGNMENT = "the fused AlignCategories"
 

@@ -15,6 +15,7 @@ import sdm
 import torch
 from torch import Tensor
 
+from harness.acceleration.upstream import lookup
 from harness.acceleration.upstream.code import fingerprint
 from harness.acceleration.upstream.misfit import Misfit, Part, serves
 from harness.acceleration.upstream.tables import CATEGORICAL, NUMERICAL, is_text
@@ -92,12 +93,20 @@ def level_encoder(recipe: Any) -> Any:
     """The recipe's steps from categories to numbers."""
     steps = _categorical_steps(recipe)
     for count, step in enumerate(steps, 1):
-        name = type(getattr(step, "processor", step)).__name__
+        name = _name_of(step)
         if name == "ToNumerical":
             return sdm.processing.Sequential(*steps[:count])
         if name not in _READ_LEVELS:
             break
     raise Misfit(Part.LEVELS, "the recipe has other steps for categories than expected")
+
+
+def _name_of(step: Any) -> str:
+    return type(getattr(step, "processor", step)).__name__
+
+
+def require_lookup(encoder: Any) -> None:
+    lookup.require_known_steps([_name_of(step) for step in encoder])
 
 
 @serves(Part.TEXT)
@@ -149,7 +158,7 @@ class Levels:
     named by position, and their categories are the encoded numbers, bit for bit."""
 
     @serves(Part.LEVELS)
-    def __init__(self, encoder: Any, context: Any) -> None:
+    def __init__(self, encoder: Any, context: Any, with_lookup: bool) -> None:
         self._encoder, self._schema = copy.deepcopy(encoder), context.schema
         generator = torch.Generator(context.device)
         unused = generator.get_state()
@@ -157,7 +166,8 @@ class Levels:
         encoded = self._run(fit, context)
         if not torch.equal(generator.get_state(), unused):
             raise Misfit(Part.LEVELS, "the recipe's steps for categories draw random numbers")
-        self.context = self._pack(context, encoded)
+        self._lookup = lookup.Lookup(context, encoded) if with_lookup else None
+        self.context = self._pack(context, encoded.numerical)
         # The network is told which columns were categories, by name. A level's count is none.
         given = set(context.columns[CATEGORICAL])
         pairs = zip(self.context.columns[CATEGORICAL], encoded.columns[NUMERICAL], strict=True)
@@ -176,7 +186,10 @@ class Levels:
 
     @serves(Part.LEVELS)
     def _encode(self, query: Any) -> Any:
-        return self._pack(query, self._run(self._encoder.transform, query))
+        numbers = self._lookup.numbers(query) if self._lookup else None
+        if numbers is None:
+            numbers = self._run(self._encoder.transform, query).numerical
+        return self._pack(query, numbers)
 
     @staticmethod
     def _run(step: Callable[[Any], Any], table: Any) -> Any:
@@ -184,8 +197,8 @@ class Levels:
             return step(table.select_stypes(CATEGORICAL))
 
     @staticmethod
-    def _pack(table: Any, encoded: Any) -> Any:
-        codes = encoded.numerical.view(_CODE_TYPES[encoded.dtype])
+    def _pack(table: Any, numbers: Tensor) -> Any:
+        codes = numbers.view(_CODE_TYPES[numbers.dtype])
         packed = sdm.CategoricalTensor(codes, [codes.new_empty(0)] * codes.size(-1))
         return sdm.TableTensor(numerical=table.numerical, categorical=packed)
 

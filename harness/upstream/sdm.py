@@ -9,10 +9,12 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -135,6 +137,12 @@ def kumo_batch_size(
         autocast = torch.is_autocast_enabled(kind)
         options["dtype"] = torch.get_autocast_dtype(kind) if autocast else torch.float32
     return estimate_fit_batch_size(model, context, target, **options)
+
+
+def chunks_of(nbytes: int, device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """Has the models cut their work into chunks of about this size."""
+    share = nbytes / torch.cuda.get_device_properties(device).total_memory
+    return mock.patch.dict(os.environ, SDM_CHUNK_MEMORY_FRACTION=str(share))
 
 
 def to_host(out: Any, num_classes: int | None) -> np.ndarray:

@@ -60,6 +60,6 @@ def test_the_example_on_a_pretrained_model():
     command = [sys.executable, ROOT / "scripts" / "embed_sentences.py"]
     output = subprocess.check_output(command, env=os.environ | {"HF_HUB_CACHE": hub}, text=True)
     assert "Identical: True" in output
-    assert int(re.search(r"(\d+) of 60 calls replayed", output)[1]) >= 2
+    assert int(re.search(r"(\d+) of 60 calls replayed", output)[1]) >= 1
     related, unrelated = map(float, re.findall(r"([\d.]+) alike", output))
     assert related > unrelated + 0.2

@@ -34,9 +34,9 @@ def _inputs(part: Part, recipe: Any, given: Any) -> str:
     return repr(serves(part)(sample.network_inputs)(recipe, *given))  # So that NaN equals NaN.
 
 
-def _with_lookup(recipe: Any, *given: Any) -> tuple[Any, Any]:
+def _with_lookup(recipe: Any, context: Any, target: Any, query: Any) -> tuple[Any, Any]:
     sdm_recipe.require_lookup(sdm_recipe.level_encoder(recipe))
-    return _with_levels(recipe, *given, with_lookup=True)
+    return _with_levels(recipe, context, target, query, with_lookup=True)
 
 
 def _with_levels(

@@ -30,6 +30,9 @@ from harness.upstream.runner import Experiment, Task
 
 # Rows and calls. Repeats reach a capture and a replay; larger tables load other kernels.
 _WARM_UP = {"cuda": ((211, 5), (3001, 1), (13001, 1)), "cpu": ((31, 1),)}
+# Large tables are cut into chunks, which take other paths through a block. So is a small one,
+# given so few bytes for a chunk.
+_CHUNKED_ROWS, _CHUNK_BYTES = 211, (4_500_000, 2_300_000, 1_100_000)
 _WARM_UP_OF_A_BAG = ((61, 1),)
 _CHECK_ROWS, _CHECK_QUERIES = 31, 7
 _CALLS_TO_A_REPLAY = 4
@@ -73,6 +76,9 @@ class SdmEngine:
             self._experiment = self._new_experiment()
             with logged("Warming up"):
                 self._warm_up(_WARM_UP[self._device.type])
+                for nbytes in _CHUNK_BYTES if self._on_gpu else ():
+                    with sdm.chunks_of(nbytes, self._device):
+                        self._warm_up(((_CHUNKED_ROWS, 1),), announced=1)
                 if setup.protocol != self._protocol:
                     self._protocol = setup.protocol
                     self._experiment = self._new_experiment()
@@ -184,14 +190,14 @@ class SdmEngine:
         resources = torch.get_num_threads(), int(self._on_gpu)
         return Experiment(Adapter, options, *resources, self._protocol)
 
-    def _warm_up(self, sizes: tuple[tuple[int, int], ...]) -> None:
+    def _warm_up(self, sizes: tuple[tuple[int, int], ...], announced: int = 30) -> None:
         """The same calls for every variant."""
         for task in self._models:
             for rows, calls in sizes:
                 split = np.arange(rows // 3, rows), np.arange(rows // 3)
                 table = samples.sample_table(rows, None if task == "regression" else 2)
                 self._task = Task(table, task, [split])
-                self._sizes = [(len(split[0]), len(split[1]))] * 30
+                self._sizes = [(len(split[0]), len(split[1]))] * announced
                 for _ in range(calls):
                     self.run_split(0)
                 self.close()

@@ -111,7 +111,8 @@ def _speed(summary: Summary) -> tuple[str | None, str]:
     name = max(timed, key=lambda each: timed[each].geometric_mean.speedup)
     best = timed[name].geometric_mean
     if best.verdict is Verdict.FASTER:
-        return None, f"{_who(summary, name)}{best.speedup:.2f}x as fast"
+        doubt = "perhaps " if best.tentative else ""
+        return None, f"{_who(summary, name)}{doubt}{best.speedup:.2f}x as fast"
     return None, "no clear change in speed"
 
 
@@ -131,12 +132,13 @@ def _losses(
 
 
 def _is_slower(figures: Speedup, is_table: bool) -> bool:
-    return figures.verdict is Verdict.SLOWER
+    return figures.verdict is Verdict.SLOWER and not figures.tentative
 
 
 def _is_suspect(figures: Speedup, is_table: bool) -> bool:
     least = _SUSPECT_TABLE_SPEEDUP if is_table else _SUSPECT_SPEEDUP
-    return figures.verdict is not None and figures.speedup < least
+    is_low = figures.verdict is not None and figures.speedup < least
+    return is_low or figures.verdict is Verdict.SLOWER
 
 
 def _who(summary: Summary, name: str) -> str:

@@ -97,7 +97,7 @@ def _speed(comparison: Comparison) -> str:
 
     def tally(ahead: bool, word: Verdict) -> str:
         count = sum(each.speedup > 1 if ahead else each.speedup < 1 for each in tables)
-        sure = sum(each.verdict is word for each in tables)
+        sure = sum(each.verdict is word and not each.tentative for each in tables)
         return f"{count} ({sure} clearly)" if count else "none"
 
     return (
@@ -166,6 +166,8 @@ def _accuracy(comparison: Comparison) -> str:
 
 
 def verdict(figures: Speedup) -> str:
+    if figures.tentative:
+        return f"perhaps {figures.verdict}"
     if figures.verdict is not Verdict.UNCLEAR:
         return figures.verdict or "no verdict"
     if figures.within is None:

@@ -126,11 +126,12 @@ def _of_time(clocks: Mapping[str, Timing | None], limit: float | None) -> Readin
         past = [
             (n, e) for n, e in (*overall, *timing.datasets.items()) if 1 / e.speedup > 1 + limit
         ]
-        sure = [(name, 1 / e.speedup - 1) for name, e in past if e.verdict is Verdict.SLOWER]
+        slower = [(name, e) for name, e in past if e.verdict is Verdict.SLOWER]
+        sure = [(name, 1 / e.speedup - 1) for name, e in slower]
         # Among many tables some always stray, so one fails the gate only if it is clearly slower.
         unsure = [(name, 1 / e.speedup - 1) for name, e in overall if 1 / e.speedup > 1 + limit]
         if over := sure or unsure:
-            doubt = "" if sure else "cannot rule out being "
+            doubt = "" if any(not e.tentative for _, e in slower) else "cannot rule out being "
             said.append(f"{doubt}over {limit:.1%} slower{clock} on {_places(over)}")
             worst += [(name + clock, change) for name, change in over]
     if said:

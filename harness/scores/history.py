@@ -154,7 +154,9 @@ def changes(found: Comparison) -> Iterator[str]:
 def _changes_in_time(clock: str, timing: Timing) -> Iterator[str]:
     """The mean's, or else that of the table that moved most. A clear one comes first."""
     figures = _by_table(timing)
-    clear = [table for table, each in figures.items() if each.verdict in _CLEAR]
+    clear = [
+        table for table, each in figures.items() if each.verdict in _CLEAR and not each.tentative
+    ]
     tables = clear or [t for t, each in figures.items() if _is_large_and_unclear(each, t)]
     if tables:
         table = max(tables, key=lambda t: (t is None, abs(math.log(figures[t].speedup))))
@@ -170,7 +172,8 @@ def _by_table(timing: Timing) -> dict[str | None, Speedup]:
 
 def _is_large_and_unclear(figures: Speedup, table: str | None) -> bool:
     large = _LARGE if table is None else _LARGE_ON_A_TABLE
-    return figures.verdict is Verdict.UNCLEAR and abs(math.log(figures.speedup)) > large
+    is_large = abs(math.log(figures.speedup)) > large
+    return figures.tentative or (figures.verdict is Verdict.UNCLEAR and is_large)
 
 
 def _mean(ratios: Iterable[float]) -> float:

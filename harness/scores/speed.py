@@ -40,6 +40,8 @@ class Speedup:
     least: float | None = None
     """With `most`, the range that the verdict rests on. It is wider than `low` to `high`."""
     most: float | None = None
+    tentative: bool = False
+    """Whether the machine alone could have made a gap of this size, so that it is "perhaps"."""
 
     @property
     def reach(self) -> float | None:

@@ -21,6 +21,8 @@ LOOKS = (4, 8, 16)
 # Of the risk of a false verdict, the geometric mean of inference time gets this part.
 _HEADLINE_SHARE = 0.6
 _CLOCKS = 3
+# Equal code has differed by nearly this between two processes on a CPU, and between two nodes.
+_MACHINES_GAP = 1.25
 # The most training rows of each. TabArena's `tiny`, `small` and `medium` end at these.
 _SIZES = {"up to 2,000": 2_000, "2,001 to 10,000": 10_000, "10,001 to 100,000": 100_000}
 _LARGEST = "over 100,000"
@@ -73,10 +75,12 @@ def timing(run: Run, candidate: str, clock: Clock, risk: float | None = None) ->
     bypassed = {
         dataset.name: _is_bypassed(run, dataset.name, candidate) for dataset in run.finished
     }
+    on_host = any(w.device == "CPU" for each in run.all_results for w in each.workers.values())
+    is_unsteady = not run.took_turns or (on_host and not run.further)
     return Timing(
-        _withheld(mean, all(bypassed.values())),
-        _withheld(summed, all(bypassed.values())),
-        {n: _withheld(table, bypassed[n]) for n, table in zip(bypassed, tables, strict=True)},
+        _qualified(mean, all(bypassed.values()), is_unsteady),
+        _qualified(summed, all(bypassed.values()), is_unsteady),
+        {n: _qualified(x, bypassed[n], is_unsteady) for n, x in zip(bypassed, tables, strict=True)},
     )
 
 
@@ -164,5 +168,9 @@ def _is_bypassed(run: Run, dataset: str, candidate: str) -> bool:
     return not is_fused and {layout.state for layout in graphs.layouts} == {LayoutState.BYPASSED}
 
 
-def _withheld(speedup: Speedup, bypassed: bool) -> Speedup:
-    return dataclasses.replace(speedup, verdict=None, within=None) if bypassed else speedup
+def _qualified(found: Speedup, bypassed: bool, is_unsteady: bool) -> Speedup:
+    if bypassed:
+        return dataclasses.replace(found, verdict=None, within=None)
+    is_small = 1 / _MACHINES_GAP < found.speedup < _MACHINES_GAP
+    is_called = found.verdict is not Verdict.UNCLEAR
+    return dataclasses.replace(found, tentative=is_unsteady and is_small and is_called)

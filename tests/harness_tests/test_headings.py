@@ -94,3 +94,23 @@ def test_the_report_ends_with_the_command_that_repeats_it(lab):
     assert (program, fence) == ("harness", "```")
     assert lab.harness(*words, f"out={lab.folder / 'again'}") == 0
     assert RunFolder(lab.folder / "again").experiment() == lab.load().experiment
+
+
+@pytest.mark.parametrize(
+    ("speedup", "replicates", "took_turns", "heading"),
+    [
+        (0.88, 1, True, "Perhaps slower: identical predictions; 0.88x as fast"),
+        (1.15, 1, True, "Passed: identical predictions; perhaps 1.15x as fast"),
+        (0.7, 1, True, "Slower: identical predictions; 0.70x as fast"),
+        (0.88, 4, True, "Slower: identical predictions; 0.88x as fast"),
+        (0.88, 4, False, "Perhaps slower: identical predictions; 0.88x as fast"),
+    ],
+)
+def test_a_gap_that_a_cpu_could_make_by_itself_needs_replicates_in_turns(
+    speedup, replicates, took_turns, heading
+):
+    run = run_in_memory(np.concatenate([times(speedup, 0.001, seed=n) for n in range(replicates)]))
+    run.took_turns = took_turns
+    for result in run.all_results:
+        result.workers["head"].device = "CPU"
+    assert title(summarise(run)) == heading

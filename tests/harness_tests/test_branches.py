@@ -87,7 +87,7 @@ def test_a_private_name_that_is_gone_costs_its_own_part_alone(device, branch):
     for name in ("_cache", "_optimize_lambdas", "_fit_columns"):
         branch.rename(name, f"{name}_renamed")
     found = branch.run(device, whole=True)
-    lost = {Part.PREDICT, Part.SEARCH, Part.TEXT, Part.LOOKUP} | (
+    lost = {Part.PREDICT, Part.SEARCH, Part.TEXT} | (
         {Part.ALIGNMENT} if device == "cuda" else set()
     )
     assert found["fused"] == [ALL, ALL]

@@ -45,7 +45,7 @@ test-gpu: $(READY)
 
 # All of torch's operator and module samples, on the CPU and, where there is one, on a GPU.
 test-databases: $(READY)
-	$(BIN)/python -m tests.graphcache_tests.sweep_databases $(ARGS)
+	$(BIN)/python -m tests.graphcache.tracing.sweep_databases $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,10 +1,7 @@
-# Every key, its default and its meaning are in harness/config/schema.py and docs/running.md.
+# `harness --help` lists every key with its meaning.
 defaults:
   - schema
   - suite: tabarena
   - model: kumo
   - _self_
   - experiment: null
-
-model:
-  weights: ${suite.default_weights}

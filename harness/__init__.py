@@ -1,16 +1,25 @@
 """Benchmarks variants of a tabular model on TabArena: speed, identity of predictions and Elo."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.acceleration.handle import accelerate
+    from harness.acceleration.handle import accelerate  # noqa: F401
+    from harness.api import *  # noqa: F403
 
-__all__ = ["accelerate"]
+_COMMANDS = "benchmark bisect compare diff export history load merge prefetch profile references"
+_HOMES = dict.fromkeys([*_COMMANDS.split(), "report", "run", "InputError"], "api")
+_HOMES |= dict.fromkeys(("Result", "Results", "Run"), "commands.results")
+_HOMES["accelerate"] = "acceleration.handle"
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "accelerate":  # Late, since it imports torch and most commands do not.
-        from harness.acceleration.handle import accelerate
+    """Late, since `accelerate` imports torch and needs nothing of the rest."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-        return accelerate
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return __all__

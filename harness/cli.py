@@ -1,36 +1,89 @@
-"""The command line. Commands import what they need late, so that each starts quickly."""
+"""The command line: a table of `api`'s functions. It only parses and prints."""
 
 import argparse
 import errno
-import functools
+import importlib.metadata
+import inspect
 import io
 import signal
 import sys
+import textwrap
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
-from harness.config import Config, Variant
-from harness.config.usage import WORKING_TREE, parse
+from harness import api
 from harness.errors import InputError, Status, redact, tell
 
-_TIMING = ("run", "benchmark", "compare", "profile", "bisect", "history")
+Arguments = dict[str, dict[str, Any]]
+"""argparse's options, by the argument's names. Each is named as the function's parameter is."""
+
+_WORDS: Arguments = {"words": {"nargs": "*", "metavar": "KEY=VALUE"}}
+_CONFIG: Arguments = _WORDS | {
+    "-m --multirun": {"action": "store_true", "help": "sweep over KEY=A,B"},
+    "-c --cfg": {"choices": ["job"], "help": "print the config, and run nothing"},
+    "--resolve": {"action": "store_true", "default": argparse.SUPPRESS, "help": "as --cfg does"},
+    "-cd --config-dir": {"action": "append", "default": [], "help": "further config groups"},
+}
+_RUN: Arguments = {"folder": {"metavar": "RUN"}}
+_NEW: Arguments = {"--out": {"required": True, "help": "a new folder"}}
+
+
+def _refs(refs: str, required: bool = True) -> Arguments:
+    kinds = f"then {refs}: each a branch, tag, commit, refs/pull/N/head or WORKTREE"
+    return {"--repo": {"required": required, "metavar": "PATH_OR_URL", "help": kinds}} | _CONFIG
+
+
+COMMANDS: dict[Callable[..., Any], Arguments] = {
+    api.run: _CONFIG,
+    api.benchmark: _CONFIG,
+    api.compare: _refs("BASE HEAD"),
+    api.profile: _refs("BASE HEAD", required=False),
+    api.bisect: _refs("GOOD BAD"),
+    api.history: _refs("GOOD..HEAD"),
+    api.prefetch: _CONFIG,
+    api.references: _RUN | _WORDS,
+    api.report: _RUN | _WORDS | {"--out": {"help": "for the reports; the run is only read"}},
+    api.export: _RUN | _NEW | {
+        "--variant": {"action": "append", "default": [], "help": "by default all"},
+        "--name": {"help": "of the method; by default the model's"},
+        "--allow-seeded": {"action": "store_true", "help": "take untrained weights"},
+        "--allow-synthetic": {"action": "store_true", "help": "take made-up tables"},
+    },
+    api.diff: {"first": {}, "second": {}, "--out": {"help": "a new folder for full reports"}},
+    api.merge: {"folders": {"nargs": "+", "metavar": "RUN"}} | _NEW,
+}  # fmt: skip
+_EXAMPLES = """examples:
+  harness benchmark
+  harness compare --repo ../my-model main my-branch gates.max_slowdown=0.05
+  harness compare --repo ../my-model main..my-branch replicates=auto
+  harness history --repo ../my-model v0.2.1..main out=results/nightly subset=lite
+  harness run model=sklearn model.regressor=sklearn.linear_model.Ridge model.params.alpha=2
+  harness run +variants.bf16.model.precision=bf16 'candidates=[bf16]'
+  harness run --multirun model.num_estimators=2,4,8 'candidates=[]'
+
+Exit status: 0 done and every gate holds, 1 a gate failed, 2 bad input, 3 incomplete."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parse(argv)
-    arguments.typed = list(sys.argv[1:] if argv is None else argv)
+    function, args, options = _parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name must not crash a plain terminal.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return _dispatch(arguments)
+        result = function(*args, **options)
+        print(result.text, end="")
+        return int(result.status)
     except InputError as error:
-        return _refuse(arguments, str(error))
-    except KeyboardInterrupt:
+        tell(f"error: {error}")
+        return Status.BAD_INPUT
+    except KeyboardInterrupt as interruption:
         tell("Interrupted. Finished datasets are kept.")
+        print(getattr(interruption, "result", ""), end="")
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return _refuse(arguments, f"{error}. Check that path and its permissions.")
+            tell(f"error: {error}. Check that path and its permissions.")
+            return Status.BAD_INPUT
         tell(
             f"error: {error}. Finished datasets are kept: make room, and rerun with the same out=."
         )
@@ -41,114 +94,58 @@ def main(argv: Sequence[str] | None = None) -> int:
     return Status.INCOMPLETE
 
 
-def _refuse(arguments: argparse.Namespace, cause: str) -> Status:
-    tell(f"error: {cause}")
-    given = getattr(arguments, "overrides", [])
-    outs = [word.removeprefix("out=") for word in given if word.startswith("out=")]
-    writes = arguments.command in _TIMING and not arguments.cfg and "dry_run=true" not in given
-    if writes and outs and outs[-1]:
-        from harness.commands.refusal import leave_refusal
-        from harness.config.compose import unquoted
-
-        leave_refusal(unquoted(outs[-1]), redact(cause))
-    return Status.BAD_INPUT
-
-
-def _dispatch(arguments: argparse.Namespace) -> Status:
-    if arguments.command in ("report", "diff", "merge"):
-        from harness.commands import report
-
-        if arguments.command == "report":
-            return report.report(arguments.run, arguments.overrides, arguments.out)
-        if arguments.command == "merge":
-            return report.merge(arguments.runs, arguments.out)
-        return report.diff(arguments.runs[0], arguments.runs[1], arguments.out)
-    if arguments.command == "export":
-        from harness.commands.export import export
-
-        allowed = arguments.allow_seeded, arguments.allow_synthetic
-        return export(arguments.run, arguments.out, arguments.variant, arguments.name, *allowed)
-    if arguments.command == "references":
-        from harness.commands.references import references
-
-        return references(arguments.run, arguments.overrides)
-    return max(_carry_out(arguments, config) for config in _configs(arguments))
+def _parse(argv: Sequence[str] | None) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
+    parser = _Parser(
+        prog="harness",
+        description="Is a change to a tabular model faster, and are its predictions the same?",
+    )
+    parser.add_argument("--version", action="version", version=f"harness {_version()}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for function, arguments in COMMANDS.items():
+        purpose = inspect.getdoc(function)
+        command = commands.add_parser(function.__name__, help=purpose, description=purpose)
+        command.set_defaults(function=function)
+        for names, settings in arguments.items():
+            command.add_argument(*names.split(), **settings)
+    parsed, rest = parser.parse_known_args(argv)
+    options, args = vars(parsed), []
+    # argparse ends a list of positionals at the first option, and Hydra's users mix the two.
+    if rest and ("words" not in options or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.pop("resolve", None)
+    function = options.pop("function")
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            args.append(options.pop(name))
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            args += [*options.pop(name), *rest]
+    return function, args, options
 
 
-def _carry_out(arguments: argparse.Namespace, config: Config) -> Status:
-    if arguments.cfg:
-        from harness.config.compose import to_yaml
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redact(message))
 
-        print(to_yaml(config), end="")
-        return Status.PASSED
-    if config.steps and arguments.command != "history":
-        raise InputError("steps= applies to `harness history` alone. Leave it out.")
-    if getattr(arguments, "is_range", False):
-        from harness.commands.commits import over_range
+    def format_help(self) -> str:
+        """With the keys, which take seconds to gather."""
+        from harness.config import keys
 
-        config = over_range(config)
-    if config.dry_run or arguments.command == "prefetch":
-        from harness.commands.prefetch import dry_run, prefetch
-
-        return dry_run(config) if config.dry_run else prefetch(config)
-    if arguments.command == "profile":
-        from harness.commands.profile import profile
-
-        return profile(config)
-    if arguments.command == "bisect":
-        from harness.commands.bisect import bisect
-
-        return bisect(config)
-    if arguments.command == "history":
-        from harness.commands.history import history
-
-        return history(config, arguments.typed)
-    from harness.commands.run import run
-
-    return run(config, arguments.typed)
+        if not _CONFIG.keys() <= COMMANDS.get(self.get_default("function"), _CONFIG).keys():
+            return super().format_help()
+        lines = [f"  {name}={'|'.join(options)}" for name, options in keys.groups().items()]
+        for option, own in keys.described().items():
+            lines += (
+                [f"\nkeys of {option or 'every run (--cfg job prints their values)'}:"]
+                if own
+                else []
+            )
+            texts = (f"  {key:<30} {words.replace('`', '')}" for key, words in own.items())
+            lines += (textwrap.fill(text, 100, subsequent_indent=" " * 33) for text in texts)
+        return "\n".join([super().format_help(), "config groups:", *lines, "", _EXAMPLES, ""])
 
 
-def _configs(arguments: argparse.Namespace) -> list[Config]:
-    if not arguments.multirun:
-        from harness.config import checks, keys
-
-        config = _config(arguments, arguments.overrides)
-        for notice in checks.idle_keys(config, keys.typed(arguments.overrides)):
-            tell(notice)
-        return [config]
-    from harness.commands.run import default_out
-    from harness.config.sweep import expand
-
-    configs = expand(arguments.overrides, functools.partial(_config, arguments))
-    if len(configs) > 1:
-        out = default_out(configs[0])
-        for number, config in enumerate(configs):
-            config.out = f"{config.out or out}/{number}"
-    return configs
-
-
-def _config(arguments: argparse.Namespace, overrides: list[str]) -> Config:
-    from harness.config.compose import compose
-    from harness.running.devices import visible_gpus
-
-    variants = {}
-    if refs := getattr(arguments, "refs", None):
-        no_elo = ["references=false"] if arguments.command in ("bisect", "history") else []
-        overrides = ["baseline=base", "candidates=[head]", "check_ways=true", *no_elo, *overrides]
-        variants = {"base": _variant(arguments.repo, refs[0])}
-        variants["head"] = _variant(arguments.repo, refs[1])
-    named = any(override.startswith("suite=") for override in overrides)
-    if not named and arguments.command not in ("run", "prefetch"):
-        # Without the suite's own keys, which may apply to one suite and not to the other.
-        rest = [each for each in overrides if not each.startswith("suite.")]
-        config = compose(rest, variants, arguments.config_dir)
-        is_open = config.suite.name == Config().suite.name and config.launcher == "local"
-        if is_open and (config.gpus == [] or (config.gpus is None and not visible_gpus())):
-            overrides = ["suite=demo", *overrides]
-    return compose(overrides, variants, arguments.config_dir)
-
-
-def _variant(repo: str, ref: str) -> Variant:
-    # OmegaConf would take "${" in a path or a branch name for a reference to another key.
-    repo, ref = repo.replace("${", r"\${"), ref.replace("${", r"\${")
-    return Variant(tree=repo) if ref == WORKING_TREE else Variant(repo=repo, ref=ref)
+def _version() -> str:
+    try:
+        return importlib.metadata.version("tabarena-harness")
+    except importlib.metadata.PackageNotFoundError:
+        return "(a checkout that is not installed)"

@@ -45,6 +45,8 @@ class Dataset:
     """0 for regression. Folders of formats 1 and 2 lack this and the next."""
     task_id: int | None = field(default=None, compare=False)
     """On OpenML, of this table or of the one in TabArena that it stands for."""
+    columns: tuple[str, ...] | None = field(default=None, compare=False)
+    """Their real names, the target's last. Empty if they have none; formats 1 to 3 lack them."""
 
     @property
     def train_rows(self) -> float:
@@ -68,14 +70,27 @@ class Dataset:
     def staged_in(self, cache: Path) -> Path:
         return cache / "tables" / self.fingerprint
 
-    def load(self, cache: Path) -> tuple["pd.DataFrame", list[tuple[np.ndarray, np.ndarray]]]:
-        """The table, whose last column is `TARGET`, and each split's training and test rows."""
+    def load(
+        self, cache: Path, names: bool = False
+    ) -> tuple["pd.DataFrame", list[tuple[np.ndarray, np.ndarray]]]:
+        """The table, and each split's training and test rows.
+
+        Its columns are x0, x1 and so on, then `TARGET`. With `names` they have their real names.
+        """
         import pandas as pd  # Late, so that a worker imports only what its engine needs.
 
         folder = self.staged_in(cache)
         with np.load(folder / ROWS_FILE) as rows:
             pairs = [(rows[f"{s.name}_train"], rows[f"{s.name}_test"]) for s in self.splits]
-        return pd.read_feather(folder / TABLE_FILE), pairs
+        table = pd.read_feather(folder / TABLE_FILE)
+        table.columns = list(self.columns) if names and self.columns else table.columns
+        return table, pairs
+
+    def truth(self, cache: Path) -> dict[str, np.ndarray]:
+        """The target, and each split's test rows."""
+        table, pairs = self.load(cache)
+        tested = {split.name: test for split, (_, test) in zip(self.splits, pairs, strict=True)}
+        return {TARGET: np.array(table[TARGET].tolist()), **tested}
 
 
 def task_of(problem_type: str) -> str:

@@ -27,6 +27,18 @@ def child_environment(*first_on_path: Path) -> dict[str, str]:
     return environment
 
 
+def spare_homes(scratch: Path) -> dict[str, str]:
+    """OpenML's client makes two folders when it is imported, and a home may be read-only."""
+    usual = {"XDG_CONFIG_HOME": "~/.config", "OPENML_CACHE_DIR": "~/.cache"}
+    spare = {}
+    for name, default in usual.items():
+        folder = Path(os.environ.get(name) or default).expanduser().absolute()
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            spare[name] = str(scratch)
+    return spare
+
+
 def as_path(text: str) -> Path:
     return Path(text)
 

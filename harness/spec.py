@@ -1,5 +1,6 @@
 """What a model must say of itself. A spec imports no torch: the parent process reads it."""
 
+import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harness.config.schema import Model
 from harness.errors import InputError
 
 _MODELS = "harness.models"
@@ -48,14 +50,12 @@ class ModelSpec:
     """Further modules that hold the model's code. A resume checks that they are unchanged."""
     tasks: tuple[str, ...] = ("classification", "regression")
     """Tables of another kind are skipped."""
-    settings: tuple[str, ...] = ("params",)
-    """The model keys that its engine reads, besides those that the fields below imply."""
+    settings: type[Model] = Model
+    """Its config schema. A dataclass that extends `Model` gives it keys of its own."""
     sizes: tuple[str, ...] = ()
     """The default comes first."""
     checkpoints: Checkpoints | None = None
     """None leaves the weights to the engine."""
-    batch_rules: tuple[str, ...] = ()
-    """Words that `model.estimator_batch_size` takes in place of a number."""
     ways: Mapping[str, str] = field(default_factory=dict)
     """Its ways to predict, the default first, each with what falls into its two times."""
     has_graphs: bool = False
@@ -66,15 +66,19 @@ class ModelSpec:
     """A sentence for reports that set its Elo beside published ones."""
     refine: Callable[[Any], "ModelSpec"] | None = None
     """For a spec of many models: gives the spec of the one that the settings name."""
-
-    @property
-    def keys(self) -> set[str]:
-        """Every model key that applies."""
-        keys = {"name", "engine", "package", *self.settings}
-        keys.update(["size"] * bool(self.sizes), ["inference"] * bool(self.ways))
-        return keys | ({"weights", "revision", "seed"} if self.checkpoints else set())
+    check: Callable[[Any], object] | None = None
+    """A dry run calls this with the settings. It raises `InputError` if they cannot be run."""
 
 
+def resolve(key: str, dotted: str) -> Any:
+    """What a model key names."""
+    try:
+        return pkgutil.resolve_name(dotted)
+    except (AttributeError, SyntaxError, ValueError) as error:
+        raise InputError(f"{key}={dotted} names nothing ({error}). Check its spelling.") from error
+
+
+@functools.cache
 def built_in() -> list[str]:
     folder = Path(__file__).with_name("models")
     names = (module.name for module in pkgutil.iter_modules([str(folder)]) if module.ispkg)
@@ -92,4 +96,8 @@ def spec_of(name: str) -> ModelSpec:
         ) from None
     if not isinstance(spec, ModelSpec):
         raise InputError(f"{name}.SPEC must be a {__name__}.ModelSpec.")
+    if not (isinstance(spec.settings, type) and issubclass(spec.settings, Model)):
+        raise InputError(
+            f"{name}.SPEC.settings must be a dataclass that extends harness.config.Model."
+        )
     return spec

@@ -25,10 +25,10 @@ ROOT = Path(__file__).resolve().parents[1]
 
 @pytest.fixture
 def real_data():
-    folder = Path(os.environ.get("HARNESS_TEST_DATA") or ROOT.parent / "shared" / "data")
-    if not folder.is_dir():
+    folder = os.environ.get("HARNESS_TEST_DATA")
+    if not folder:
         pytest.skip("real TabArena data is absent: set HARNESS_TEST_DATA to its folder")
-    return folder
+    return Path(folder).absolute()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="module")

@@ -36,15 +36,20 @@ class OpenMLCache:
     def is_half_filled(self, task: int) -> bool:
         return 0 < len(self.missing(task)) < len(self._needed(task))
 
+    def lacks(self, tasks: list[int]) -> Iterator[str]:
+        if absent := [task for task in tasks if self.missing(task)]:
+            yield f"{len(absent)} OpenML task(s), in {self.root}"
+        for task in filter(self.is_half_filled, absent):
+            yield f"task {task} is half-filled, without {', '.join(map(str, self.missing(task)))}"
+
     def sha256(self, task: int) -> str:
         return disk.files_sha256(self.root, self._needed(task))
 
     def fetch(self, tasks: list[int], limits: Limits) -> None:
         """A task that fails goes to the back of the line, which gives its fault time to pass."""
         waiting = deque(task for task in tasks if self.missing(task))
-        for task in filter(self.is_half_filled, waiting):
-            names = ", ".join(map(str, self.missing(task)))
-            tell(f"The cache of OpenML task {task} is half-filled: it lacks {names}.")
+        for line in self.lacks(tasks):
+            tell(f"Missing: {line}.")
         tries: Counter[int] = Counter()
         failures: dict[int, DownloadError] = {}
         unanswered = 0

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.commands.commits import Commits
+from harness.commands.results import Result
 from harness.config import Config
 from harness.config.compose import to_yaml
 from harness.errors import InputError, Status
-from harness.report import write_report
-from harness.report.wording import printable
+from harness.reporting import write_report
+from harness.reporting.wording import printable
 from harness.scores import gates
 from harness.scores.comparison import Comparison
 from harness.scores.gates import Gate
@@ -23,7 +24,7 @@ _FAULTS = {
 }
 
 
-def bisect(config: Config) -> Status:
+def bisect(config: Config) -> Result:
     """Each commit that is tried runs against GOOD in a folder of its own, which resumes."""
     commits = Commits(config)
     good, bad = commits.first, commits.later[-1]
@@ -43,23 +44,27 @@ def bisect(config: Config) -> Status:
         return verdicts[code]
 
     _check_start(commits, is_bad, fault)
-    suspects, untried = _search(commits, is_bad)
+    lines: list[str] = []
+    suspects, untried = _search(commits, is_bad, lines.append)
     if len(suspects) == 1:
-        print(f"This commit {fault} against GOOD, and its parent does not:")
+        lines.append(f"This commit {fault} against GOOD, and its parent does not:")
     else:
-        print(f"One of these, which cannot be told apart, {fault} where its parent does not:")
-    for commit in suspects:
-        print(f"  {commit} {printable(commits.mirror.subject(commit))}")
+        lines.append(
+            f"One of these, which cannot be told apart, {fault} where its parent does not:"
+        )
+    lines += (f"  {commit} {printable(commits.mirror.subject(commit))}" for commit in suspects)
     if untried:
-        print(
+        lines.append(
             f"{untried} earlier commit(s) were not tried: one may have done the same and been "
             "reverted. `harness history` tries them all."
         )
-    print(f"See {_report(out, witnesses[-1])}.")
-    return Status.PASSED if len(suspects) == 1 else Status.INCOMPLETE
+    text = "\n".join([*lines, f"See {_report(out, witnesses[-1])}.\n"])
+    return Result(text, Status.PASSED if len(suspects) == 1 else Status.INCOMPLETE, out)
 
 
-def _search(commits: Commits, is_bad: Callable[[str], bool]) -> tuple[list[str], int]:
+def _search(
+    commits: Commits, is_bad: Callable[[str], bool], note: Callable[[str], None]
+) -> tuple[list[str], int]:
     """The suspects that are left, and how many commits before them were passed over."""
     suspects, skipped, tried = commits.later, set(), set()
     while untried := [commit for commit in suspects[:-1] if commit not in skipped]:
@@ -67,10 +72,10 @@ def _search(commits: Commits, is_bad: Callable[[str], bool]) -> tuple[list[str],
         try:
             failed = is_bad(commit)
         except InputError as error:
-            print(f"Skipped {commits.named(commit)}, which does not build or run: {error}")
+            note(f"Skipped {commits.named(commit)}, which does not build or run: {error}")
             skipped.add(commit)
             continue
-        print(f"{'Bad' if failed else 'Good'}: {commits.named(commit)}")
+        note(f"{'Bad' if failed else 'Good'}: {commits.named(commit)}")
         tried.add(commit)
         place = suspects.index(commit) + 1
         suspects = suspects[:place] if failed else suspects[place:]

@@ -14,7 +14,7 @@ from harness.config.compose import check
 from harness.errors import InputError, tell
 from harness.plan import make_plan
 from harness.plan.code import code_of
-from harness.report.wording import printable
+from harness.reporting.wording import printable
 from harness.store.experiment import Experiment
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run

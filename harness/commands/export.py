@@ -8,29 +8,21 @@ from typing import Any
 import numpy as np
 
 from harness import disk
+from harness.commands.results import Result
 from harness.config import Protocol, WeightsKind
 from harness.dataset import FOLDS, SYNTHETIC_SUITES, TARGET, Dataset
-from harness.errors import InputError, Status, tell
+from harness.errors import InputError, tell
 from harness.plurals import counted
-from harness.report.wording import model_name
+from harness.reporting.wording import model_name
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run
 from harness.store.records import Predictions, SplitRecord, prediction_key
 from harness.store.run import Run
 
-_SETTINGS = (
-    "size",
-    "num_estimators",
-    "estimator_batch_size",
-    "precision",
-    "attention",
-    "inference",
-)
-
 
 def export(
     path: Path, out: Path, variants: list[str], name: str | None, seeded: bool, synthetic: bool
-) -> Status:
+) -> Result:
     """`seeded` and `synthetic` let results of that kind through."""
     folder = RunFolder(path)
     run = load_run(folder)
@@ -63,8 +55,7 @@ def export(
             "Warning: the leaderboard's entries are bagged, and these are not. See protocol=bagged."
         )
     splits = counted(sum(len(dataset.splits) for dataset in run.finished), "split")
-    print(f"Wrote {splits} of {', '.join(variants)} into {out / 'data'}.")
-    return Status.PASSED
+    return Result(f"Wrote {splits} of {', '.join(variants)} into {out / 'data'}.\n", folder=out)
 
 
 def _check(run: Run, path: Path, variants: list[str], seeded: bool, synthetic: bool) -> None:
@@ -132,14 +123,13 @@ def _result(
 
 def _metadata(run: Run, variant: str, method: str) -> dict[str, Any]:
     model = run.experiment.model_of(variant)
-    settings = {key: value for key in _SETTINGS if (value := getattr(model, key)) is not None}
     on_gpu = run.experiment.on_gpu and any(
         result.workers[variant].device != "CPU" for result in run.results.values()
     )
     return {
         "model_type": method,
         "name_prefix": method,
-        "model_hyperparameters": settings | (model.params or {}),
+        "model_hyperparameters": model.keys | (model.params or {}),
         "num_gpus": int(on_gpu),
     }
 

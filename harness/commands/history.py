@@ -9,11 +9,12 @@ import numpy as np
 
 from harness.assets.git import commit_of
 from harness.commands.commits import Commits
+from harness.commands.results import Interrupted, Result
 from harness.commands.run import CannotResume
 from harness.config import Config
 from harness.errors import InputError, Status, redact, tell
-from harness.report import wording, write_report
-from harness.report.history import Drift, Row, Timeline, write_history
+from harness.reporting import wording, write_report
+from harness.reporting.history import Drift, Row, Timeline, write_history
 from harness.scores import history as scores
 from harness.scores.history import Point
 from harness.scores.summary import Summary, summarise
@@ -25,7 +26,7 @@ from harness.store.run import Run
 from harness.store.schema import from_json, to_json
 
 
-def history(config: Config, command: Sequence[str] = ()) -> Status:
+def history(config: Config, command: Sequence[str] = ()) -> Result:
     if not config.out:
         raise InputError("A history grows from run to run, so it needs a home. Give out=DIR.")
     out, commits = Path(config.out).expanduser(), Commits(config)
@@ -36,14 +37,19 @@ def history(config: Config, command: Sequence[str] = ()) -> Status:
     with RunFolder(out).writing():
         notes: list[str] = []
         walk = _Walk(commits, _ledger(out, commits, notes), out)
+
+        def written() -> Result:
+            timeline = walk.timeline(redact(list(command)), notes)
+            status = Status.PASSED if timeline.complete else Status.INCOMPLETE
+            tell(f"\nThe report is in {out}: report.md, report.html and history.png.")
+            return Result(write_history(timeline, out), status, out)
+
         try:
             walk.follow(config.steps)
         except KeyboardInterrupt:
-            tell("Interrupted. The same command goes on from here.")
-        timeline = walk.timeline(redact(list(command)), notes)
-        print(write_history(timeline, out), end="")
-    tell(f"\nThe report is in {out}: report.md, report.html and history.png.")
-    return Status.PASSED if timeline.complete else Status.INCOMPLETE
+            tell("The same command goes on from here.")
+            raise Interrupted(written()) from None
+        return written()
 
 
 def _ledger(out: Path, commits: Commits, notes: list[str]) -> Ledger:

@@ -6,14 +6,13 @@ from harness import suites
 from harness.acceleration.compiler import NO_COMPILER, has_c_compiler
 from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
-from harness.assets.openml_cache import OpenMLCache
 from harness.assets.weights import find_weights
+from harness.commands.results import Result
 from harness.config import Config
-from harness.config.models import arms, model_of, spec_for
+from harness.config.models import arms, has_custom_engine, model_of, spec_for
 from harness.errors import InputError, Status, tell
 from harness.plan import (
     column_listing,
-    fetch_tasks,
     settle_weights,
     uses_official_pool,
 )
@@ -23,26 +22,26 @@ from harness.running.devices import choose_devices
 from harness.suites.listing import Listing
 
 
-def prefetch(config: Config) -> Status:
+def prefetch(config: Config) -> Result:
     """Gets all that it can: one service being away is no reason to skip the others."""
     listings = suites.select(config)
     steps: dict[str, Callable[[], object]] = {
         "Sources": lambda: find_code(config),
         "Weights": lambda: _fetch_weights(config),
-        "Tables": lambda: _fetch_and_check(config, listings),
+        "Tables": lambda: suites.prepare(config, listings),
     }
     if uses_official_pool(listings) and not config.pool:
         steps["Elo pool"] = lambda: fetch_pool(config.cache(), config.limits)
-    status = Status.PASSED
+    result = Result("")
     for name, step in steps.items():
         tell(f"{name}: fetching what is missing.")
         try:
             fetched = step()
-            print(f"{name}: ready ({fetched})" if isinstance(fetched, str) else f"{name}: ready")
+            result.text += f"{name}: ready{f' ({fetched})' if isinstance(fetched, str) else ''}\n"
         except (InputError, DownloadError) as error:
-            print(f"{name}: MISSING. {error}")
-            status = Status.BAD_INPUT
-    return status
+            result.text += f"{name}: MISSING. {error}\n"
+            result.status = Status.BAD_INPUT
+    return result
 
 
 def _fetch_weights(config: Config) -> str:
@@ -50,12 +49,7 @@ def _fetch_weights(config: Config) -> str:
     return ", ".join(dict.fromkeys(each.kind for each in settle_weights(config).values()))
 
 
-def _fetch_and_check(config: Config, listings: list[Listing]) -> None:
-    fetch_tasks(config, listings)
-    suites.prepare(config, listings)
-
-
-def dry_run(config: Config) -> Status:
+def dry_run(config: Config) -> Result:
     listings = suites.select(config)
     if not any(x.openml_task or x.entry for x in listings) and (
         config.subset or listings[0].user_file
@@ -67,22 +61,27 @@ def dry_run(config: Config) -> Status:
     counts = [min(x.splits, suites.max_splits(config) or x.splits) for x in listings if x.splits]
     spec = spec_for(config.model)
     unknown = " and those of unlisted tasks" if len(counts) < len(listings) else ""
-    print(f"Suite: {config.suite.name} ({config.suite.label} data)")
-    print(f"Plan: {counted(len(listings), 'dataset')}, {counted(sum(counts), 'split')}{unknown}")
-    print(f"Variants: {', '.join(arms(config))}")
-    way = f", predicting by {config.model.inference}" * bool(spec.ways)
-    print(f"Model: {config.model.name} ({spec.title}){way}")
-    print(f"Protocol: {config.protocol}")
-    print(f"Weights: {config.model.weights}")
-    print(f"GPUs: {_gpus(config)}")
-    print(column_listing(listings), end="")
-    for warning in (*untested_releases(config), *_lacks_of_the_node(config)):
-        print(f"Warning: {warning}")
+    way = f", predicting by {config.model.inference}" if spec.ways else ""
+    for variant in arms(config).values():
+        model = model_of(config, variant)
+        check = None if has_custom_engine(model) else spec_for(model).check
+        if check and not (variant.has_source or variant.requirements or variant.python):
+            check(model)
     missing = _missing(config, listings)
-    print("Missing (`harness prefetch` gets them):" if missing else "Missing: nothing")
-    for line in missing:
-        print(f"  {line}")
-    return Status.PASSED
+    lines = [
+        f"Suite: {config.suite.name} ({config.suite.label} data)",
+        f"Plan: {counted(len(listings), 'dataset')}, {counted(sum(counts), 'split')}{unknown}",
+        f"Variants: {', '.join(arms(config))}",
+        f"Model: {config.model.name} ({spec.title}){way}",
+        f"Protocol: {config.protocol}",
+        f"Weights: {config.model.weights}",
+        f"GPUs: {_gpus(config)}",
+        *column_listing(listings).splitlines(),
+        *(f"Warning: {each}" for each in (*untested_releases(config), *_lacks_of_the_node(config))),
+        "Missing (`harness prefetch` gets them):" if missing else "Missing: nothing",
+        *(f"  {line}" for line in missing),
+    ]
+    return Result("\n".join(lines) + "\n")
 
 
 def _lacks_of_the_node(config: Config) -> list[str]:
@@ -108,14 +107,12 @@ def _missing(config: Config, listings: list[Listing]) -> list[str]:
     for name, variant in arms(config).items():
         if not is_built(config, variant):
             missing.append(f"the build of {name}'s source")
-    cache = OpenMLCache(config.suite.server)
-    absent = [x.openml_task for x in listings if x.openml_task and cache.missing(x.openml_task)]
-    if absent:
-        missing.append(f"{len(absent)} OpenML task(s), in {cache.root}")
-    for task in filter(cache.is_half_filled, absent):
-        missing.append(
-            f"task {task} is half-filled, without {', '.join(map(str, cache.missing(task)))}"
-        )
+    missing += (
+        line
+        for each in listings[:1]
+        if each.openml
+        for line in each.openml.lacks(suites.tasks_of(listings))
+    )
     if uses_official_pool(listings) and not config.pool and not pool_file(config.cache()).exists():
         missing.append("TabArena's results, for Elo")
     return missing

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import disk
-from harness.commands.report import write_reports
+from harness.commands.report import publish
+from harness.commands.results import Result
 from harness.commands.run import default_out, devices_for, tell_of_no_gpu
 from harness.config import Config
 from harness.dataset import Dataset
 from harness.errors import InputError, Status, tell
 from harness.plan import make_plan
 from harness.profiling import trace
-from harness.report import write_profile
+from harness.reporting import write_profile
 from harness.running.local import run_here, slots_on
 from harness.running.slot import Slot
 from harness.store import profiles
@@ -24,7 +25,7 @@ from harness.store.profiles import Profile, VariantProfile
 _WARM_CALL = 6
 
 
-def profile(config: Config) -> Status:
+def profile(config: Config) -> Result:
     if config.launcher != "local":
         raise InputError("A profile runs on this node. Give launcher=local, under srun if need be.")
     devices = devices_for(config)
@@ -39,6 +40,7 @@ def profile(config: Config) -> Status:
             f"{folder.path} is another experiment; it differs in {'; '.join(found)}. "
             "Give its overrides, or a new out=."
         )
+    text = ""
     with folder.writing():
         home = RunFolder(folder.path / profiles.FOLDER)
         job = _ProfileVariants(Profile(experiment, "", {}), home.path.absolute() / "traces")
@@ -48,11 +50,10 @@ def profile(config: Config) -> Status:
             folder.save_profile(job.profile)
             text = write_profile(job.profile, home.path)
             if folder.has_experiment():
-                write_reports(folder)
+                publish(folder)
             tell(f"\nThe profile is in {home.path}. ui.perfetto.dev opens its traces.\n")
-            print(text, end="")
     complete = len(job.profile.datasets) == len(experiment.datasets)
-    return Status.PASSED if complete else Status.INCOMPLETE
+    return Result(text, Status.PASSED if complete else Status.INCOMPLETE, home.path)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The commands that work on finished folders alone: `report`, `merge` and `diff`."""
+"""The commands that work on finished folders alone: `load`, `report`, `merge`, `diff`."""
 
 import contextlib
 import dataclasses
@@ -9,10 +9,11 @@ from pathlib import Path
 from harness import disk
 from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
+from harness.commands import results
 from harness.config import Config, keys
 from harness.config.compose import compose, read_saved
-from harness.errors import InputError, Status, redact, tell
-from harness.report import markdown, write_report
+from harness.errors import InputError, redact, tell
+from harness.reporting import markdown, write_report
 from harness.scores import cautions, identity
 from harness.scores.summary import Summary, summarise
 from harness.store.experiment import PoolKind
@@ -26,7 +27,12 @@ from harness.suites import subsets
 from harness.suites.pools import read_given_pool
 
 
-def report(path: Path, overrides: Sequence[str] = (), out: Path | None = None) -> Status:
+def load(path: Path) -> results.Run:
+    run = load_run(RunFolder(path))
+    return results.Run(run, summarise(run), path)
+
+
+def report(path: Path, overrides: Sequence[str] = (), out: Path | None = None) -> results.Run:
     folder = RunFolder(path)
     experiment = folder.experiment()
     if out is not None and (overrides or out.resolve() != path.resolve()):
@@ -44,12 +50,12 @@ def report(path: Path, overrides: Sequence[str] = (), out: Path | None = None) -
         raise InputError(f"{path} cannot be written to. Give --out DIR for the report.") from None
 
 
-def _report_elsewhere(folder: RunFolder, overrides: Sequence[str], out: Path) -> Status:
+def _report_elsewhere(folder: RunFolder, overrides: Sequence[str], out: Path) -> results.Run:
     """The run's folder is only read."""
     is_a_report = (out / "summary.json").is_file() and not RunFolder(out).has_experiment()
     if disk.is_taken(out) and not is_a_report:
         raise InputError(f"{out} holds other files. Choose a new folder for the report.")
-    for key in keys.typed(overrides):
+    for key in map(keys.bare, overrides):
         if key not in ("subset", "pool"):
             raise InputError(f"A report takes subset= and pool=, and not {key}. Leave it out.")
     asked, run = compose(overrides) if overrides else Config(), load_run(folder)
@@ -65,8 +71,7 @@ def _report_elsewhere(folder: RunFolder, overrides: Sequence[str], out: Path) ->
     if overrides and summary.commands:
         summary.commands[-1].append("out=RUN")
         summary.commands.append(["report", "RUN", *redact(list(overrides)), "--out", "DIR"])
-    write_report(run, summary, out)
-    return _show(run, summary, out)
+    return _written(run, summary, out)
 
 
 def _on_subset(run: Run, names: list[str]) -> Run:
@@ -86,53 +91,42 @@ def _on_subset(run: Run, names: list[str]) -> Run:
     return part
 
 
-def merge(parts: list[Path], out: Path) -> Status:
+def merge(parts: list[Path], out: Path) -> results.Run:
+    if not parts:
+        raise InputError("There is nothing to merge. Give the runs' folders.")
     folder = merge_folders([RunFolder(part) for part in parts], out)
     with folder.writing():
         return publish(folder)
 
 
-def diff(first: Path, second: Path, out: Path | None) -> Status:
+def diff(first: Path, second: Path, out: Path | None) -> results.Results:
     if out is not None and disk.is_taken(out):
         raise InputError(f"{out} already exists. Choose a new folder for the reports.")
-    statuses = []
+    found: list[results.Result] = []
     for run in pair_runs(RunFolder(first), RunFolder(second)):
-        summary = summarise(run)
-        if out is not None:
-            write_report(run, summary, out / run.experiment.candidates[0])
-        print(markdown.headline(run, summary))
-        statuses.append(summary.status)
-    return max(statuses)
+        summary, folder = summarise(run), out and out / run.experiment.candidates[0]
+        found.append(_written(run, summary, folder) if folder else results.Run(run, summary, None))
+    return results.Results(found)
 
 
-def write_reports(folder: RunFolder) -> Summary:
+def publish(folder: RunFolder) -> results.Run:
     run = load_run(folder)
-    summary = summarise(run)
-    write_report(run, summary, folder.path)
-    return summary
+    return _written(run, summarise(run), folder.path)
 
 
-def publish(folder: RunFolder) -> Status:
-    run = load_run(folder)
-    summary = summarise(run)
-    write_report(run, summary, folder.path)
-    return _show(run, summary, folder.path)
-
-
-def _show(run: Run, summary: Summary, folder: Path) -> Status:
+def _written(run: Run, summary: Summary, folder: Path) -> results.Run:
+    write_report(run, summary, folder)
     tell(f"\nThe report is in {folder}: report.md, report.html and their plots.\n")
-    print(markdown.headline(run, summary), end="")
-    return summary.status
+    return results.Run(run, summary, folder)
 
 
-def publish_skip(folder: RunFolder, finding: str) -> Status:
+def publish_skip(folder: RunFolder, finding: str) -> results.Result:
     """It says no "Passed": nothing ran."""
     if folder.has_experiment():
         raise InputError(f"{finding}, and {folder.path} holds an earlier run. Choose a new out=.")
     text = f"{SKIPPED}\n\n{markdown.escape(finding)}. Nothing was run or timed.\n"
     disk.write_text(folder.path / "report.md", text)
-    print(text, end="")
-    return Status.PASSED
+    return results.Result(text, folder=folder.path)
 
 
 def add_official_pool(folder: RunFolder, config: Config) -> None:

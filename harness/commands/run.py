@@ -1,4 +1,4 @@
-"""`harness run`: plan, time, fit the reference models, report."""
+"""`harness run`: plan, time, fit the reference models, report. `references` does the last two."""
 
 import contextlib
 import copy
@@ -8,14 +8,15 @@ import importlib.metadata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from harness import disk
+from harness import disk, suites
 from harness.commands.report import add_official_pool, publish, publish_skip
+from harness.commands.results import Interrupted, Result
 from harness.commands.timing import time_replicates, work_left
 from harness.config import AUTO, Config, GraphMode, WeightsKind
-from harness.config.compose import to_yaml
+from harness.config.compose import compose_saved, to_yaml
 from harness.config.models import arms, model_of, spec_for
 from harness.dataset import SCALING, longest_first
-from harness.errors import InputError, Status, tell
+from harness.errors import InputError, tell
 from harness.plan import Plan, make_plan
 from harness.plan.code import NothingChanged
 from harness.running.devices import Device, check_driver, choose_devices
@@ -37,19 +38,40 @@ class CannotResume(InputError):
     pass
 
 
-def run(config: Config, command: Sequence[str] = ()) -> Status:
+def run(config: Config, command: Sequence[str] = ()) -> Result:
     """`command` is what the user typed, for the report."""
     try:
         with opened(config, command) as (folder, measure):
             try:
                 measure()
             except KeyboardInterrupt:
-                tell(f"Interrupted. The same command with out={folder.path} resumes.")
+                tell(f"The same command with out={folder.path} resumes.")
+                raise Interrupted(publish(folder)) from None
             return publish(folder)
     except NothingChanged as reason:
         if not config.pass_same_code:
             raise
         return publish_skip(RunFolder(Path(str(config.out)).expanduser()), reason.finding)
+
+
+def references(path: Path, overrides: Sequence[str]) -> Result:
+    """On any machine that has the run's tables."""
+    folder = RunFolder(path)
+    run = load_run(folder)
+    if run.experiment.scored_in is not PoolKind.REFERENCES:
+        pool = run.experiment.pool_file or "TabArena's results"
+        raise InputError(f"{path} is scored against {pool}. Use `harness report`.")
+    config = compose_saved(path / "config.yaml", overrides)
+    wanted = [dataset for dataset in run.finished if folder.references(dataset) is None]
+    with folder.writing():
+        if wanted:
+            config.datasets = [dataset.name for dataset in wanted]
+            staged = suites.prepare(config, suites.select(config))
+            for found, dataset in zip(staged, wanted, strict=True):
+                if found != dataset:
+                    raise InputError(f"{dataset.name} is not the table that was timed. Restore it.")
+            fit_references(wanted, folder, config)
+        return publish(folder)
 
 
 @contextlib.contextmanager
@@ -148,6 +170,8 @@ def _open(folder: RunFolder, plan: Plan, config: Config) -> TimeVariants:
     disk.write_text(folder.path / "config.yaml", to_yaml(config))
     if plan.given_pool is not None:
         disk.write_text(folder.given_pool_file, plan.given_pool.to_csv(index=False))
+    for dataset in plan.experiment.datasets:
+        folder.save_arrays("truth", dataset.name, dataset.truth(config.cache()))
     wanted = [dataset for dataset in plan.experiment.datasets if dataset.name not in done]
     job = TimeVariants(folder, workers)
     is_checked = earlier and any(result.way_checks for result in earlier.results.values())

@@ -9,23 +9,12 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import TypeAdapter, ValidationError
 
-from harness.config.schema import AUTO, Config, Suite, Variant
-from harness.errors import InputError, redact
+from harness.config.schema import AUTO, Config, Variant
+from harness.errors import InputError
 
 _MAX_REPLICATES = 100
 # With these, a variant would leave its GPU or its source.
 _OWN_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONPATH")
-_OF_EVERY_SUITE = ("name", "label", "default_weights")
-_SUITE_KEYS = {
-    "tabarena": ("tasks", "server"),
-    "shapes": ("seed",),
-    "demo": ("repeats", "seed"),
-    "scaling": ("repeats", "seed", "problem_type", "rows", "features", "test_rows"),
-    "files": (
-        "manifest", "table", "target", "problem_type", "repeats", "seed", "decimal", "date_order",
-        "encoding",
-    ),
-}  # fmt: skip
 _adapter: Any = functools.cache(TypeAdapter)
 
 
@@ -42,8 +31,7 @@ def check_ranges(node: Any, prefix: str = "") -> None:
         raise InputError(f"{prefix}{key}={first['input']}: {rule}.") from None
 
 
-def validate(config: Config, typed: Collection[str] = ()) -> None:
-    """`typed` are the keys on the command line, which count even at their defaults."""
+def validate(config: Config) -> None:
     check_ranges(config)
     for key in ("datasets", "gpus", "candidates"):
         values = getattr(config, key) or []
@@ -53,15 +41,9 @@ def validate(config: Config, typed: Collection[str] = ()) -> None:
         raise InputError(f"replicates={config.replicates}: give 1 to {_MAX_REPLICATES}, or auto.")
     if config.datasets == []:
         raise InputError("datasets=[] selects nothing: name a dataset, or leave the key out.")
-    _check_suite(config.suite, typed)
+    check_ranges(config.suite, "suite.")
     for name in (config.baseline, *config.candidates):
         _check_variant(name, config.variants)
-
-
-def set_keys(node: Any, typed: Collection[str], prefix: str) -> list[str]:
-    """The fields that were typed, or that differ from their defaults."""
-    defaults = vars(type(node)())
-    return [k for k, value in vars(node).items() if value != defaults[k] or prefix + k in typed]
 
 
 def idle_keys(config: Config, typed: Collection[str]) -> Iterator[str]:
@@ -87,20 +69,6 @@ def idle_keys(config: Config, typed: Collection[str]) -> Iterator[str]:
         for start, (applies, what) in needs.items():
             if not applies and f"{key}.".startswith(f"{start}."):
                 yield f"Warning: {key} does nothing in this run. It needs {what}."
-
-
-def _check_suite(suite: Suite, typed: Collection[str]) -> None:
-    if suite.name not in _SUITE_KEYS:
-        raise InputError(f"suite.name={suite.name}: choose from {', '.join(_SUITE_KEYS)}.")
-    if redact(suite.server) != suite.server:  # OpenML's client names its cache after the server.
-        raise InputError("suite.server holds credentials or a query. Give the plain address.")
-    for key in set_keys(suite, typed, "suite."):
-        if key not in (*_OF_EVERY_SUITE, *_SUITE_KEYS[suite.name]):
-            others = " or ".join(f"suite={n}" for n, keys in _SUITE_KEYS.items() if key in keys)
-            hint = " To choose tables by their kind, give subset=." * (key == "problem_type")
-            raise InputError(
-                f"suite.{key} does not apply to suite={suite.name}. It needs {others}.{hint}"
-            )
 
 
 def _check_variant(name: str, variants: dict[str, Variant]) -> None:

@@ -1,10 +1,8 @@
 """From Hydra overrides to a checked `Config`."""
 
 import dataclasses
-import functools
 import os
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +10,19 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from harness.config import keys
 from harness.config.checks import validate
-from harness.config.models import OWN_WEIGHTS, has_custom_engine, model_of, with_defaults
-from harness.config.schema import Config, Suite, Variant
+from harness.config.models import model_of, with_defaults
+from harness.config.schema import TEXT, TEXTS, Config, Variant
 from harness.errors import InputError, redact
 from harness.spec import spec_of
 
-# Paths and names hold commas, brackets, accents and "${", which Hydra's grammar would read.
-_TEXT_KEYS = (
-    "out", "cache_dir", "pool", "model.weights", "suite.manifest", "suite.table", "suite.target",
-    "suite.label",
-)  # fmt: skip
-# These are quoted, so that they may still refer to other keys.
-_VARIANT_TEXT = re.compile(
-    r"variants\.[^.]+\.(repo|ref|tree|release|python|model\.weights|env\..+)"
-)
-_REQUIREMENTS = re.compile(r"variants\.[^.]+\.requirements")
-# Not the comma between two extras, nor that between two bounds of one version.
-_NEXT_REQUIREMENT = re.compile(r",(?![^\[]*\])(?!\s*[<>=!~])")
-_VARIANT = re.compile(r"(\+*)variants\.([^.=]+)")
-_OPEN_KEY = re.compile(r"variants\.[^.]+\.(model|env)(\..+)?|model\.params\..+")
+# What follows is a column's name, which no key of Hydra's could hold.
+_BY_COLUMN = "suite.types."
 
 
 def compose(
@@ -45,66 +31,123 @@ def compose(
     config_dirs: Sequence[Path] = (),
 ) -> Config:
     """`variants` join the model's own, and overrides may refer to them."""
-    pairs = [override.partition("=") for override in overrides]
-    texts = {key: unquoted(value) for key, equals, value in pairs if equals and key in _TEXT_KEYS}
-    groups, typed = keys.groups(config_dirs), keys.typed(overrides)
-    for key, equals, _ in pairs:
-        if equals:
-            keys.check(key, groups)
-    rest = [_for_hydra(*pair) for pair in pairs if pair[0] not in texts]
-    if config_dirs:
-        folders = ",".join(_quoted(f"file://{folder.absolute()}") for folder in config_dirs)
-        rest.append(f"hydra.searchpath=[{folders}]")
-    # The model comes first, since its spec has the variants that other overrides refer to.
-    naming = (*groups, "model.name", "hydra.searchpath")
-    chosen = [each for each in rest if keys.bare(each) in naming and keys.bare(each) != "suite"]
+    groups = keys.groups(config_dirs)
+    folders = ",".join(_quoted(f"file://{folder.absolute()}") for folder in config_dirs)
+    path = [f"hydra.searchpath=[{folders}]"] if folders else []
+    naming = (*groups, "model.name", "suite.name")
     try:
-        name = _compose(Config(), chosen).model.name
-        composed = _compose(_schema(name, overrides, variants or {}), rest)
-        config = OmegaConf.to_object(composed)
+        # The model and the suite come first, since each has a schema of its own.
+        choices = [each for each in overrides if keys.bare(each) in naming]
+        chosen = _compose({"suite": {}, "model": {}}, [*choices, *path])
+        schema = _schema(chosen.model.name, chosen.suite.name, overrides, variants or {})
+        by_column = [each for each in overrides if keys.bare(each).startswith(_BY_COLUMN)]
+        words = (_for_hydra(each, schema, groups) for each in overrides if each not in by_column)
+        config = OmegaConf.to_object(_compose(schema, [*words, *path]))
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise InputError(_explain(error)) from None
     assert isinstance(config, Config)
-    for key, text in texts.items():
-        if not text:
-            raise InputError(f"{key}= is empty: give it a value, or leave it out.")
-        *parents, name = key.split(".")
-        setattr(functools.reduce(getattr, parents, config), name, text)
-    model = config.model
-    left_open = "model.weights" not in texts and OmegaConf.is_interpolation(
-        composed.model, "weights"
-    )
-    if left_open and (has_custom_engine(model) or spec_of(model.name).checkpoints is None):
-        model.weights = OWN_WEIGHTS
-    config.model = with_defaults(model, typed=typed)
+    for key, _, value in (each.lstrip("+").rpartition("=") for each in by_column):
+        keys.field_of(key, schema)
+        vars(config.suite)["types"][key.removeprefix(_BY_COLUMN)] = value
+    config.model = with_defaults(config.model, config.suite)
     config.threads = _exported_threads() if config.threads is None else config.threads
-    check(config, typed)
+    check(config)
     return config
 
 
-def check(config: Config, typed: Collection[str] = ()) -> None:
-    validate(config, typed)
-    for name in (config.baseline, *config.candidates):
-        model_of(config, config.variants[name], name)
+def check(config: Config) -> None:
+    validate(config)
+    for name, variant in config.variants.items():
+        if variant.model or name in (config.baseline, *config.candidates):
+            model_of(config, variant, name)
 
 
-def _compose(schema: Config, overrides: list[str]) -> Any:
+def _compose(schema: Any, overrides: list[str]) -> Any:
     ConfigStore.instance().store(name="schema", node=schema)
     with hydra.initialize_config_dir(str(keys.config_folder()), version_base="1.3"):
         return hydra.compose("config", overrides)
 
 
-def _schema(model: str, overrides: Sequence[str], given: dict[str, Variant]) -> Config:
+def _schema(model: str, suite: str, overrides: Sequence[str], given: dict[str, Variant]) -> Config:
     """Hydra cannot add a typed entry, so a new variant is put in the schema and then overridden."""
-    own = {name: Variant(**fields) for name, fields in spec_of(model).variants.items()}
+    spec = spec_of(model)
+    own = {name: Variant(**fields) for name, fields in spec.variants.items()}
     values = {keys.bare(each): each.partition("=")[2] for each in overrides}
-    named = re.findall(r"[\w-]+", f"{values.get('baseline', '')} {values.get('candidates', '')}")
-    found = filter(None, map(_VARIANT.match, overrides))
-    added = {match[2]: Variant() for match in found if match[1] or match[2] in named}
+    named = _items(values.get("baseline", "")) + _items(values.get("candidates", ""))
+    added = {}
+    for override in overrides:
+        group, name, *_ = *keys.bare(override).split("."), ""
+        if group == "variants" and (override.startswith("+") or name in named):
+            added[name] = Variant()
     baseline, *candidates = own
     # A model with nothing of its own to compare is set against what the command defines.
     candidates = candidates or [name for name in added if name != values.get("baseline", baseline)]
-    return Config(baseline=baseline, candidates=candidates, variants=added | own | given)
+    return Config(
+        suite=keys.suite_schema(suite)(name=suite),
+        model=spec.settings(name=model),
+        baseline=baseline,
+        candidates=candidates,
+        variants=added | own | given,
+    )
+
+
+def _for_hydra(override: str, schema: Config, groups: dict[str, list[str]]) -> str:
+    """Paths and names hold commas, brackets and accents, which Hydra's grammar would read."""
+    key, (_, equals, value) = keys.bare(override), override.partition("=")
+    if not equals or override.startswith("~") or key.partition(".")[0] == "hydra" or key in groups:
+        return override
+    field, of_variant = keys.field_of(key, schema), key.startswith("variants.")
+    is_item = field.default_factory is dict and field.name != "variants"
+    if field.metadata == TEXTS and value != "null" and not {*value[:2]} & {*"'\"$"}:
+        value = f"[{','.join(map(_quoted, _items(value)))}]"
+    elif field.metadata == TEXT and of_variant:  # These may refer to other keys, or be null.
+        value = value if value == "null" else _quoted(unquoted(value))
+    elif field.metadata == TEXT:
+        if not unquoted(value):
+            raise InputError(f"{key}= is empty: give it a value, or leave it out.")
+        value = _quoted(literal(unquoted(value)))
+    return f"{'++' if is_item or '.model.' in key else ''}{key}={value}"
+
+
+def _items(listed: str) -> list[str]:
+    """A requirement has commas of its own: between extras, and between two bounds."""
+    items: list[str] = []
+    inside = listed[1:-1] if listed.startswith("[") and listed.endswith("]") else listed
+    for part in filter(None, map(str.strip, inside.split(","))):
+        if items and (part[0] in "<>=!~" or items[-1].count("[") > items[-1].count("]")):
+            items[-1] += f",{part}"
+        else:
+            items.append(part)
+    return [unquoted(item) for item in items]
+
+
+def literal(text: str) -> str:
+    """So that OmegaConf takes no "${" in it for a reference to another key."""
+    *parts, last = text.split("${")
+    doubled = (part + "\\" * (len(part) - len(part.rstrip("\\"))) for part in parts)
+    return "\\${".join([*doubled, last])
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def unquoted(value: str) -> str:
+    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    return value[1:-1] if quoted else value
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OverrideParseException):
+        key = keys.bare(error.override)
+        return (
+            f"Bad config: cannot read {error.override}. Write KEY=VALUE, with quotes around text "
+            f"that holds more than letters and digits, as in \"{key}='a, b'\"."
+        )
+    lines = f"{error}\n{error.__cause__ or ''}".split("Config search path")[0].splitlines()
+    noise = ("To append", "See https", "full_key", "object_type", "reference_type")
+    kept = [line.strip() for line in lines if line.strip() and not line.strip().startswith(noise)]
+    return f"Bad config: {' '.join(dict.fromkeys(kept))} (`harness --help` lists the keys)"
 
 
 def _exported_threads() -> int | None:
@@ -118,10 +161,11 @@ def read_saved(path: Path) -> Config:
     """Where a run's data came from: its suite, `subset`, `max_splits` and `cache_dir`."""
     try:
         saved = yaml.safe_load(path.read_text(encoding="utf-8"))
-        kept = {key: saved[key] for key in ("max_splits", "cache_dir")} | {
-            "subset": saved.get("subset")
-        }
-        return Config(suite=Suite(**saved["suite"]), **kept)
+        kind = keys.suite_schema(saved["suite"]["name"])
+        suite = kind(**{key: value for key, value in saved["suite"].items() if key in vars(kind())})
+        return Config(
+            suite=suite, **{k: saved.get(k) for k in ("max_splits", "cache_dir", "subset")}
+        )
     except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError) as error:
         raise InputError(
             f"{path} cannot be read ({error}). Resume the run to rewrite it."
@@ -132,7 +176,7 @@ def compose_saved(path: Path, overrides: Sequence[str]) -> Config:
     """A run's own suite, with overrides for what has moved since."""
     saved = read_saved(path)
     config = compose([f"suite={saved.suite.name}", *overrides])
-    for group, _, name in (override.partition("=")[0].partition(".") for override in overrides):
+    for group, name, *_ in ([*keys.bare(override).split("."), ""] for override in overrides):
         if group == "suite" and name:
             setattr(saved.suite, name, getattr(config.suite, name))
     return dataclasses.replace(
@@ -142,36 +186,4 @@ def compose_saved(path: Path, overrides: Sequence[str]) -> Config:
 
 def to_yaml(config: Config) -> str:
     """Without credentials."""
-    fields = redact(dataclasses.asdict(config))
-    return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
-
-
-def _for_hydra(key: str, equals: str, value: str) -> str:
-    bare = key.lstrip("+")
-    if _VARIANT_TEXT.fullmatch(bare) and value == unquoted(value) and value != "null":
-        value = _quoted(value)
-    if _REQUIREMENTS.fullmatch(bare) and not re.match(r"\[\s*['\"]|\$", value):
-        listed = value[1:-1] if value[:1] + value[-1:] == "[]" else unquoted(value)
-        parts = filter(None, map(str.strip, _NEXT_REQUIREMENT.split(listed)))
-        value = f"[{','.join(map(_quoted, parts))}]"
-    if _OPEN_KEY.fullmatch(bare):
-        key = f"++{bare}"
-    elif _VARIANT.match(key):
-        key = bare
-    return f"{key}{equals}{value}"
-
-
-def _quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
-def unquoted(value: str) -> str:
-    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    return value[1:-1] if quoted else value
-
-
-def _explain(error: Exception) -> str:
-    lines = f"{error}\n{error.__cause__ or ''}".split("Config search path")[0].splitlines()
-    noise = ("To append", "See https", "full_key", "object_type", "reference_type")
-    kept = [line.strip() for line in lines if line.strip() and not line.strip().startswith(noise)]
-    return f"Bad config: {' '.join(dict.fromkeys(kept))} (`harness --help` lists the keys)"
+    return yaml.safe_dump(redact(dataclasses.asdict(config)), sort_keys=False, allow_unicode=True)

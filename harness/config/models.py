@@ -1,19 +1,20 @@
 """A variant's model settings: the run's, its own on top, and its spec's defaults for the rest."""
 
 import dataclasses
-from collections.abc import Collection
+from typing import Any
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from harness.config.checks import check_ranges, set_keys
-from harness.config.schema import Config, GraphMode, Model, Variant
+from harness.config import keys
+from harness.config.checks import check_ranges
+from harness.config.schema import Config, GraphMode, Model, Suite, Variant, WeightsKind
 from harness.errors import InputError
 from harness.spec import ModelSpec, spec_of
 
-OWN_WEIGHTS = "own"
 # These mean something else, or nothing, to another model.
-_NOT_INHERITED = ("size", "revision", "package", "params")
+_NOT_INHERITED = {"name", "engine", "size", "revision", "package", "params"}
+_OF_WEIGHTS = {"weights": WeightsKind.OWN.value, "revision": None, "seed": 0}
 
 
 def spec_for(model: Model) -> ModelSpec:
@@ -23,50 +24,43 @@ def spec_for(model: Model) -> ModelSpec:
 
 
 def has_custom_engine(model: Model) -> bool:
-    spec = spec_of(model.name)
-    return model.engine not in (None, spec.engine)
+    return model.engine not in (None, spec_of(model.name).engine)
 
 
-def keys_read(model: Model) -> Collection[str]:
-    """An engine that no spec describes is handed them all."""
-    return vars(model) if has_custom_engine(model) else spec_of(model.name).keys
-
-
-def with_defaults(model: Model, key: str = "model", typed: Collection[str] = ()) -> Model:
+def with_defaults(model: Model, suite: Suite, key: str = "model") -> Model:
     """`key` is where these settings were given, for error messages."""
     check_ranges(model, f"{key}.")
-    spec, read = spec_of(model.name), keys_read(model)
-    for name in set_keys(model, typed, f"{key}."):
-        if name not in read and (name, model.weights) != ("weights", OWN_WEIGHTS):
+    model.check(key)
+    spec, is_custom = spec_of(model.name), has_custom_engine(model)
+    usual = suite.default_weights if spec.checkpoints and not is_custom else WeightsKind.OWN.value
+    model = dataclasses.replace(model, weights=model.weights or usual)
+    for name, unused in _OF_WEIGHTS.items():
+        if not (spec.checkpoints or is_custom) and getattr(model, name) != unused:
             raise InputError(
-                f"{key}.{name} does not apply to model={model.name}, which reads "
-                f"{', '.join(sorted(set(read) - {'name', 'engine'}))}. Leave it out."
+                f"{key}.{name} does not apply to model={model.name}, which has no checkpoints."
             )
-    if model.size is not None and model.size not in spec.sizes:
-        mend = f"choose from {', '.join(spec.sizes)}" if spec.sizes else "it has one size only"
-        raise InputError(f"{key}.size={model.size} for {spec.title}: {mend}.")
-    _check_batch_size(model.estimator_batch_size, spec, key)
-    return dataclasses.replace(
-        model,
-        size=model.size or next(iter(spec.sizes), None),
-        inference=_way(model.inference, spec, key),
-        engine=model.engine if has_custom_engine(model) else spec.engine,
-    )
+    for name, choices in (("size", spec.sizes), ("inference", [*spec.ways])):
+        if getattr(model, name) not in (None, *choices):
+            mend = f"choose from {', '.join(choices)}" if choices else "it has one only"
+            raise InputError(f"{key}.{name}={getattr(model, name)} for {spec.title}: {mend}.")
+        setattr(model, name, getattr(model, name) or next(iter(choices), None))
+    return dataclasses.replace(model, engine=model.engine or spec.engine)
 
 
 def model_of(config: Config, variant: Variant, name: str = "NAME") -> Model:
     key = f"variants.{name}.model"
+    inherited = _inherited(config.model, variant.model.get("name", config.model.name))
+    for unknown in variant.model.keys() - vars(inherited).keys():
+        raise keys.unknown(f"{key}.{unknown}", inherited)
     try:
         # Merged over the defaults, so that a "${" in an inherited path is never interpolated.
-        typed = OmegaConf.merge(OmegaConf.structured(Model), variant.model)
+        typed = OmegaConf.merge(OmegaConf.structured(type(inherited)), variant.model)
     except OmegaConfBaseException as error:
         raise InputError(f"{key}: {str(error).splitlines()[0]}.") from None
-    values = OmegaConf.to_container(typed)
-    assert isinstance(values, dict)
-    own = {k: values[k] for k in variant.model}
-    inherited = _inherited(config, own.get("name", config.model.name))
+    values: Any = OmegaConf.to_container(typed)
+    own = {name: values[name] for name in variant.model}
     own["params"] = inherited.params | own.get("params", {})
-    model = with_defaults(dataclasses.replace(inherited, **own), key)
+    model = with_defaults(dataclasses.replace(inherited, **own), config.suite, key)
     spec = spec_for(model)
     replays = variant.graph != GraphMode.NONE or variant.fused
     if replays and not (spec.has_graphs or has_custom_engine(model)):
@@ -77,30 +71,18 @@ def model_of(config: Config, variant: Variant, name: str = "NAME") -> Model:
     return model
 
 
-def _inherited(config: Config, name: str) -> Model:
+def _inherited(run: Model, name: str) -> Model:
     """What the model of this name takes from the run's settings."""
-    run = config.model
     if name == run.name:
         return run
-    other = Model(name=name, engine=run.engine if has_custom_engine(run) else None)
-    shared = set(keys_read(other)) & set(keys_read(run)) - {"name", "engine", *_NOT_INHERITED}
-    if "weights" not in shared:
-        other.weights = config.suite.default_weights if spec_of(name).checkpoints else OWN_WEIGHTS
+    spec, is_custom = spec_of(name), has_custom_engine(run)
+    other = spec.settings(name=name, engine=run.engine if is_custom else None)
+    shared = (vars(other).keys() & vars(run).keys()) - _NOT_INHERITED
+    if not (is_custom or (spec.checkpoints and spec_of(run.name).checkpoints)):
+        shared -= _OF_WEIGHTS.keys()
+    if run.inference not in spec.ways:
+        shared.remove("inference")
     return dataclasses.replace(other, **{key: getattr(run, key) for key in shared})
-
-
-def _way(chosen: str, spec: ModelSpec, key: str) -> str:
-    if not spec.ways or chosen in spec.ways:
-        return chosen
-    if chosen == Model.inference:
-        return next(iter(spec.ways))
-    raise InputError(f"{key}.inference={chosen}: choose from {', '.join(spec.ways)}.")
-
-
-def _check_batch_size(size: int | str | None, spec: ModelSpec, key: str) -> None:
-    if not (size is None or size in spec.batch_rules or (type(size) is int and size > 0)):
-        rules = "".join(f", or {rule}" for rule in spec.batch_rules)
-        raise InputError(f"{key}.estimator_batch_size={size}: give a number above 0{rules}.")
 
 
 def arms(config: Config) -> dict[str, Variant]:

@@ -1,4 +1,4 @@
-"""Every config key, with its type, its range and its meaning."""
+"""The config keys of every run. Each suite and model adds its own in a subclass."""
 
 import enum
 import os
@@ -29,6 +29,9 @@ Seconds = Annotated[float, Interval(gt=0, lt=10**9)]
 Seed = Annotated[int, Interval(ge=0, lt=2**32)]
 Share = Annotated[float, Interval(ge=0, lt=2**32)]
 
+TEXT, TEXTS = {"typed as": "text"}, {"typed as": "a list of texts"}
+"""For a field's `metadata`: its value is taken as it is typed, and not by Hydra's grammar."""
+
 
 class GraphMode(enum.StrEnum):
     NONE = "none"
@@ -54,74 +57,51 @@ class Protocol(enum.StrEnum):
 @dataclass(kw_only=True)
 class Suite:
     name: str = "tabarena"
-    label: str = "official"
+    label: str = field(default="official", metadata=TEXT)
     """What kind of data this is. Every figure carries it."""
     default_weights: str = "pretrained"
-    manifest: str | None = None
-    """A CSV file that lists tables."""
-    table: str | None = None
-    """A single table, in place of a manifest."""
-    target: str | None = None
-    """The single table's column to predict."""
-    problem_type: Annotated[str | None, OneOf(*PROBLEM_TYPES)] = None
-    """For a single table. Inferred where that is unambiguous."""
+
+    @property
+    def data(self) -> str:
+        return self.label
+
+
+@dataclass(kw_only=True)
+class SplitSuite(Suite):
+    """One whose splits the harness makes."""
+
     repeats: Count | None = None
-    """Of 3-fold splits that the harness makes. By default 10 under 2,500 rows, else 3."""
+    """Of 3-fold splits. By default 10 under 2,500 rows, else 3."""
     seed: Seed = 0
-    decimal: Annotated[str | None, OneOf("point", "comma")] = None
-    """`point` or `comma`, for a text file whose numbers read both ways."""
-    date_order: Annotated[str | None, OneOf("dmy", "mdy", "ymd")] = None
-    """`dmy`, `mdy` or `ymd`, for a text file whose dates read in several ways."""
-    encoding: str | None = None
-    """Of text files. By default it is detected."""
-    tasks: list[int] | None = None
-    """OpenML task ids to run in place of TabArena's."""
-    server: str = "https://www.openml.org/api/v1/xml"
-    rows: list[Count] | None = None
-    """For `scaling`: the numbers of training rows to try. The middle one is the others' base."""
-    features: list[Count] | None = None
-    """The same for features."""
-    test_rows: list[Count] | None = None
-    """The same for test rows."""
 
 
 @dataclass(kw_only=True)
 class Model:
-    """A model's spec says which of these it reads."""
-
     name: str = ""
     """A folder of harness/models, or the dotted name of a module that holds a `SPEC`."""
     size: str | None = None
-    """By default the model's first."""
-    num_estimators: Count = 8
-    estimator_batch_size: int | str | None = None
-    """A number, or a rule of the model's. By default derived from the device's total memory."""
-    weights: str = "pretrained"
+    """For a model that has several. By default its first."""
+    inference: str | None = None
+    """The way to predict, for a model that has several. By default its first."""
+    weights: str = field(default="", metadata=TEXT)
     """`pretrained`, `seeded`, a folder, `own` to leave them to the engine, or `auto`."""
     revision: str | None = None
     """Of the pretrained weights on the hub. By default the one in the model's spec."""
     seed: Seed = 0
     """Of seeded weights."""
-    inference: str = "fitted_recipe"
-    """The way to predict, for a model that has several."""
-    precision: Annotated[str | None, OneOf("fp16", "bf16", "fp32")] = None
-    """`fp16`, `bf16` or `fp32`. By default fp16 on a GPU, and fp32 on a CPU."""
-    attention: Annotated[str, OneOf("auto", "flash", "cudnn")] = "auto"
-    """The attention kernel: `auto`, `flash` or `cudnn`."""
     engine: str | None = None
     """The dotted name of a class to run in place of the model's own."""
     package: str | None = None
     """The package whose branches and releases are compared. By default the model's own."""
-    method: str | None = None
-    """A name in TabArena's registry, or the dotted name of an AutoGluon model class."""
-    classifier: str | None = None
-    """The dotted name of an estimator with scikit-learn's interface."""
-    regressor: str | None = None
     params: dict[str, Any] = field(default_factory=dict)
     """For the model itself, as in `model.params.max_depth=4`."""
 
-    def precision_on(self, on_gpu: bool) -> str:
-        return self.precision or ("fp16" if on_gpu else "fp32")
+    def check(self, key: str) -> None:
+        """Raises `InputError` for what the annotations cannot rule out. `key` names it."""
+
+    def as_run(self, on_gpu: bool) -> dict[str, Any]:
+        """The settings, with those filled in that depend on the device."""
+        return vars(self)
 
 
 @dataclass(kw_only=True)
@@ -132,19 +112,19 @@ class Variant:
     """What is replayed: `none`, `network` or `full`."""
     fused: bool = False
     """Runs the model's blocks on fused kernels."""
-    release: str | None = None
-    repo: str | None = None
-    ref: str | None = None
-    tree: str | None = None
+    release: str | None = field(default=None, metadata=TEXT)
+    repo: str | None = field(default=None, metadata=TEXT)
+    ref: str | None = field(default=None, metadata=TEXT)
+    tree: str | None = field(default=None, metadata=TEXT)
     """A working tree, uncommitted changes included."""
     model: dict[str, Any] = field(default_factory=dict)
     """Model keys in which it differs from the run's."""
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict, metadata=TEXT)
     """Environment variables of its workers."""
     threads: Count | None = None
-    requirements: list[str] = field(default_factory=list)
+    requirements: list[str] = field(default_factory=list, metadata=TEXTS)
     """Its own versions of dependencies, as pip takes them."""
-    python: str | None = None
+    python: str | None = field(default=None, metadata=TEXT)
     """Its own interpreter."""
 
     @property
@@ -199,6 +179,7 @@ class Slurm:
     """0 runs on CPUs."""
     cpus_per_task: Count = 8
     mem_gb: int = 64
+    """Left out if `sbatch` asks for memory in any way."""
     timeout_min: Count = 240
     max_parallel: Count = 64
     sbatch: dict[str, Any] = field(default_factory=dict)
@@ -208,7 +189,7 @@ class Slurm:
 @dataclass(kw_only=True)
 class Config:
     suite: Suite = field(default_factory=Suite)
-    datasets: list[str] | None = None
+    datasets: list[str] | None = field(default=None, metadata=TEXTS)
     """Names from the suite. By default all."""
     subset: Any = None
     """One of TabArena's, such as `lite` or `tiny`, or a list of them that must all hold."""
@@ -239,7 +220,7 @@ class Config:
     launcher: Annotated[str, OneOf("local", "slurm")] = "local"
     """`local` or `slurm`."""
     slurm: Slurm = field(default_factory=Slurm)
-    pool: str | None = None
+    pool: str | None = field(default=None, metadata=TEXT)
     """A file of results by split, in TabArena's format, to score against."""
     steps: Count | None = None
     """For `history`: time so many commits first, then only those around each change."""
@@ -247,9 +228,9 @@ class Config:
     """False leaves the Elo pool's reference models to `harness references`."""
     gates: Gates = field(default_factory=Gates)
     limits: Limits = field(default_factory=Limits)
-    out: str | None = None
+    out: str | None = field(default=None, metadata=TEXT)
     """The run folder. An existing one is resumed."""
-    cache_dir: str | None = None
+    cache_dir: str | None = field(default=None, metadata=TEXT)
     """By default $HARNESS_CACHE, else ~/.cache/tabarena-harness."""
     dry_run: bool = False
     """Prints the plan and what is missing, offline."""

@@ -27,7 +27,9 @@ def expand(overrides: Sequence[str], compose: Callable[[list[str]], Config]) -> 
             raise InputError(
                 f"{key} is swept and given again. List all its values once: {key}=A,B."
             )
-    over_models = [c for c in choices if len(c) > 1 and re.match(r"\+*model[.=]", c[0])]
+    over_models = [
+        c for c in choices if len(c) > 1 and keys.bare(c[0]).partition(".")[0] == "model"
+    ]
     points = _product(over_models, MAX_VARIANTS, "variants")
     runs = _product([c for c in choices if c not in over_models], _MAX_RUNS, "runs")
     return [_as_variants([(point, compose([*run, *point])) for point in points]) for run in runs]
@@ -64,7 +66,7 @@ def _as_variants(points: list[tuple[tuple[str, ...], Config]]) -> Config:
             settings = {
                 key: value
                 for key, value in vars(config.model).items()
-                if repr(value) != repr(getattr(first.model, key))  # 1 is not 1.0.
+                if repr(value) != repr(getattr(first.model, key, None))  # 1 is not 1.0.
             }
             variants[name] = dataclasses.replace(variant, model=settings | variant.model)
     if len(variants) > MAX_VARIANTS:

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import importlib.metadata
 import os
-import pkgutil
 import shlex
 import sys
 import time
@@ -38,12 +37,15 @@ class AutoGluonEngine:
 
     requirements: Sequence[str] = ()
     """What installs the model, where that is known."""
+    reads_own_columns = False
+    """Whether the model gets the user's table in place of AutoGluon's features."""
 
     def load(self) -> tuple[Any, dict[str, Any]]:
         """A model class or its configs, and its parameters."""
         raise NotImplementedError
 
     def __init__(self, setup: Setup, device: str) -> None:
+        self.settings: Any
         self.settings, self.on_gpu = setup.model, device == "cuda"
         self._cache, self._protocol = setup.cache, setup.protocol
         cpus = int(os.environ.get("OMP_NUM_THREADS", "1"))
@@ -57,6 +59,8 @@ class AutoGluonEngine:
             }
             with logged("Warming up"):
                 for self._experiment in experiments.values():
+                    if self.reads_own_columns:
+                        self._experiment.skip_feature_generator()
                     self._warm_up()
         self._imported = _libraries(model, spec_for(self.settings).modules)
         gc.collect()  # Otherwise a full collection of the imports' objects lands in a timed split.
@@ -81,7 +85,7 @@ class AutoGluonEngine:
                 f"TabArena does not run it on {dataset.name}, which is outside its limits "
                 f"({limits}). Give subset=tabpfn or subset=tabicl, or datasets=."
             )
-        table, rows = dataset.load(self._cache)
+        table, rows = dataset.load(self._cache, names=True)
         self._task = runner.Task(table, dataset.problem_type, rows)
 
     def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
@@ -117,9 +121,11 @@ class AutoGluonEngine:
                 self._experiment.run(runner.Task(table, problem_type, [split]), 0)
             except (ImportError, InputError):
                 raise
-            except TypeError as error:  # scikit-learn's error for a bad parameter is one too.
-                raise InputError(f"{first_line(error)}. Check model.params.") from error
-            except Exception:  # It may well fit the real tables: some want counts, or more rows.
+            except Exception as error:
+                # scikit-learn's error for a bad parameter is a TypeError. After any other, it may
+                # well fit the real tables: some want counts, more rows, or their own columns.
+                if isinstance(error, TypeError):
+                    raise InputError(f"{first_line(error)}. Check model.params.") from error
                 traceback.print_exc()
 
     def _packages(self) -> dict[str, str]:
@@ -156,11 +162,3 @@ def _libraries(model: type, modules: Sequence[str]) -> list[str]:
     named = {name for file in files if file for name in imports(Path(file))}
     named |= {module.partition(".")[0] for module in modules}
     return sorted(named.intersection(sys.modules) - _COMMON)
-
-
-def resolve(key: str, dotted: str) -> Any:
-    """The class that a model key names."""
-    try:
-        return pkgutil.resolve_name(dotted)
-    except (AttributeError, SyntaxError, ValueError) as error:
-        raise InputError(f"{key}={dotted} names nothing ({error}). Check its spelling.") from error

@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-import numpy as np
 from autogluon.tabular.models import LinearModel, RFModel, XTModel
 
 from harness.dataset import Dataset
@@ -28,8 +27,8 @@ class ReferenceEngine:
     def open(self, dataset: Dataset) -> None:
         table, rows = dataset.load(self._cache)
         numbers = table.select_dtypes("float").columns
-        # scikit-learn refuses what float32 cannot hold, or cannot square.
-        table[numbers] = table[numbers].mask(np.isinf(table[numbers])).clip(-_LARGEST, _LARGEST)
+        # scikit-learn refuses what float32 cannot square.
+        table[numbers] = table[numbers].clip(-_LARGEST, _LARGEST)
         self._task = Task(table, dataset.problem_type, rows)
         forest = dict(_FOREST)
         if min(split.n_train for split in dataset.splits) > _MAX_ROWS_PER_TREE:

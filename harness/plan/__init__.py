@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from harness import suites
 from harness.assets import weights as assets
-from harness.assets.openml_cache import OpenMLCache
 from harness.config import Config, Protocol
 from harness.config.models import arms, model_of, spec_for
 from harness.dataset import Dataset, task_of
@@ -44,11 +43,6 @@ def column_listing(listings: list[Listing]) -> str:
     )
 
 
-def fetch_tasks(config: Config, listings: list[Listing]) -> None:
-    if tasks := [listing.openml_task for listing in listings if listing.openml_task]:
-        OpenMLCache(config.suite.server).fetch(tasks, config.limits)
-
-
 def make_plan(config: Config, on_gpu: bool) -> Plan:
     listings = suites.select(config)
     early = all(listing.user_file for listing in listings)
@@ -57,7 +51,6 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
     refuse_same_code(config, {name: code.source for name, code in codes.items()})
     weights = settle_weights(config)
     setups = [_setup(name, config, code, weights[name]) for name, code in codes.items()]
-    fetch_tasks(config, listings)
     datasets, skipped = predictable(config, datasets or suites.prepare(config, listings))
     for setup in setups:
         assets.require(weights[setup.name], {each.problem_type for each in datasets}, setup.model)
@@ -72,7 +65,7 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
         variant.weights = None if variant.weights == held else variant.weights
     experiment = Experiment(
         suite=config.suite.name,
-        data=config.suite.label if config.suite.tasks is None else "OpenML",
+        data=config.suite.data,
         pool=PoolKind.OFFICIAL if uses_official_pool(listings) else PoolKind.REFERENCES,
         model=model,
         weights=held,

@@ -1,15 +1,12 @@
 """What the run folder keeps of a variant: enough to tell it from any other."""
 
-import dataclasses
-from typing import Any
-
 from harness import disk
 from harness.assets import weights as assets
 from harness.assets.environments import Environment
 from harness.assets.named_files import named_files_sha256
 from harness.assets.outside import outside_sha256
 from harness.config import GraphMode, Model
-from harness.config.models import has_custom_engine, keys_read, spec_for
+from harness.config.models import has_custom_engine, spec_for
 from harness.engine import Setup, Source
 from harness.errors import redact
 from harness.spec import built_in
@@ -50,13 +47,14 @@ def _source_record(source: Source) -> SourceRecord:
 
 
 def _model_record(model: Model, on_gpu: bool) -> ModelRecord:
-    spec, read = spec_for(model), keys_read(model)
-    settings = vars(model) | {
-        "precision": model.precision_on(on_gpu),
-        "params": model.params or None,
-    }
-    recorded = {field.name for field in dataclasses.fields(ModelRecord)} & settings.keys()
-    own: dict[str, Any] = {key: redact(settings[key]) if key in read else None for key in recorded}
+    spec, settings = (
+        spec_for(model),
+        redact(model.as_run(on_gpu) | {"params": model.params or None}),
+    )
+    recorded = ModelRecord.__dataclass_fields__.keys() - {"title", "custom_engine", "facts"}
+    own = {key: settings.get(key) for key in recorded}
+    others = settings.keys() - recorded - vars(Model()).keys()
+    own["settings"] = {key: settings[key] for key in sorted(others)} or None
     return ModelRecord(
         **own,
         title=spec.title,

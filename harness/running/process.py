@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from harness.engine import Setup
 from harness.errors import InputError
-from harness.processes import as_path, child_environment, kill
+from harness.processes import as_path, child_environment, kill, spare_homes
 from harness.running.devices import Device
 from harness.spec import spec_of
 from harness.store.records import WorkerRecord
@@ -137,6 +137,7 @@ class Worker:
         source = self.setup.source
         first = [source.root] if source and source.built else []
         environment = child_environment(*first, *self._harness_alone())
+        environment |= spare_homes(Path(self._scratch.name))
         for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
             environment[name] = str(self.threads)
         for name in _KERNEL_CACHES:

@@ -145,16 +145,20 @@ def _executor(work: DatasetJob) -> Any:
     # A job that times out is tried again here, so submitit must not do that as well.
     folder = work.config.cache() / "slurm" / work.launch_id
     executor = submitit.SlurmExecutor(folder, max_num_timeout=0)
-    # Some clusters take only `--gres`, and refuse a job that asks in two ways.
-    own = "gpu" in str(slurm.sbatch.get("gres")) or any(k.startswith("gpus") for k in slurm.sbatch)
-    optional = {"partition": slurm.partition, "gpus_per_node": not own and slurm.gpus_per_task}
+    # Slurm refuses a job that asks for one thing in two ways, so the user's way stands alone.
+    asked = {key.replace("-", "_") for key in slurm.sbatch}
+    has_gpus = "gpu" in str(slurm.sbatch.get("gres")) or any(k.startswith("gpus") for k in asked)
+    optional = {
+        "partition": slurm.partition,
+        "gpus_per_node": None if has_gpus else slurm.gpus_per_task,
+        "mem": None if asked & {"mem", "mem_per_cpu", "mem_per_gpu"} else f"{slurm.mem_gb}G",
+        "cpus_per_task": None if "cpus_per_gpu" in asked else slurm.cpus_per_task,
+    }
     # submitit tells a time-out from a pre-emption by this limit, so it must know the true one.
     sbatch = {key: value for key, value in slurm.sbatch.items() if key != "time"}
     executor.update_parameters(
         job_name="harness",
         time=_minutes(slurm.sbatch["time"]) if "time" in slurm.sbatch else slurm.timeout_min,
-        cpus_per_task=slurm.cpus_per_task,
-        mem=f"{slurm.mem_gb}G",
         array_parallelism=slurm.max_parallel,
         additional_parameters={"requeue": True, **sbatch},
         setup=[f"export PYTHONPATH={shlex.quote(child_environment()['PYTHONPATH'])}"],

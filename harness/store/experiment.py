@@ -55,6 +55,8 @@ class ModelRecord:
     classifier: str | None = optional()
     regressor: str | None = optional()
     params: dict[str, Any] | None = optional()
+    settings: dict[str, Any] | None = optional()
+    """The keys of its schema that have no field here."""
     facts: ModelFacts = field(default_factory=ModelFacts)
 
     def __eq__(self, other: object) -> bool:
@@ -62,6 +64,13 @@ class ModelRecord:
             return NotImplemented
         own, theirs = (canonical(vars(each) | {"facts": None}) for each in (self, other))
         return own == theirs
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """The settings that it has, other than its name and its parameters."""
+        names = "size", "num_estimators", "estimator_batch_size", "precision", "attention"
+        found = {name: getattr(self, name) for name in (*names, "inference")}
+        return {k: value for k, value in found.items() if value is not None} | (self.settings or {})
 
     @property
     def is_outside(self) -> bool:

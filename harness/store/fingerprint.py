@@ -101,6 +101,8 @@ def _data_differences(old: Experiment, new: Experiment) -> Iterator[str]:
         earlier = before.get(dataset.name, dataset)
         if len(earlier.splits) != len(dataset.splits):
             yield f"splits of {dataset.name}: {len(earlier.splits)} against {len(dataset.splits)}"
+        elif None not in (earlier.columns, dataset.columns) and earlier.columns != dataset.columns:
+            yield f"columns of {dataset.name}: other names, which a model may read"
         elif earlier != dataset:
             yield (
                 f"data of {dataset.name}: other table content, problem type or rows in its "

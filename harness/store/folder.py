@@ -37,10 +37,10 @@ from harness.store.schema import DAMAGE, from_json, to_json
 
 T = TypeVar("T")
 
+ARRAYS = ("predictions", "artifacts", "truth")
 _OWN_FOLDERS = (
+    *ARRAYS,
     "datasets",
-    "predictions",
-    "artifacts",
     "references",
     "failures",
     "launches",
@@ -134,11 +134,14 @@ class RunFolder:
     ) -> None:
         # An older result must never be paired with these predictions.
         self.file("datasets", result.name).unlink(missing_ok=True)
-        for kind, arrays in (("predictions", predictions), ("artifacts", artifacts or None)):
-            if arrays is not None:
-                np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
-                disk.write_bytes(self.file(kind, result.name), content.getvalue())
+        self.save_arrays("predictions", result.name, predictions)
+        if artifacts:
+            self.save_arrays("artifacts", result.name, artifacts)
         disk.write_json(self.file("datasets", result.name), to_json(result))
+
+    def save_arrays(self, kind: str, name: str, arrays: Predictions) -> None:
+        np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+        disk.write_bytes(self.file(kind, name), content.getvalue())
 
     def keep_as_replaced(self, holder: "RunFolder", name: str) -> None:
         """For a result that gives way to another. A difference that it shows must stay known."""
@@ -244,7 +247,7 @@ class RunFolder:
                     yield path, "no figure depends on it"
 
     def file(self, kind: str, dataset_name: str) -> Path:
-        suffix = ".npz" if kind in ("predictions", "artifacts") else ".json"
+        suffix = ".npz" if kind in ARRAYS else ".json"
         return self.path / kind / f"{disk.slug(dataset_name)}{suffix}"
 
     def _experiment_in(self, name: str) -> Experiment | None:

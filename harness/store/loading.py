@@ -1,6 +1,7 @@
 """Puts a run together from its folder: the results to time, and all else that shows predictions."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,8 +29,8 @@ def load_run(folder: RunFolder) -> Run:
     experiment, folders = folder.experiment(), [*folder.replicates().values()]
     run, *others = (_as_run(each, experiment) for each in folders)
     run.pool, run.profile = _pool(folder, run), folder.profile(experiment)
-    run.failures = folder.failures()
-    run.launches = folder.launches()
+    run.failures, run.launches = folder.failures(), folder.launches()
+    run.truth = functools.partial(folder.arrays, "truth")
     damage = list(folder.damaged_files(run))
     for holder, replicate in zip(folders, (run, *others), strict=True):
         damage += _damaged_results(holder, replicate)

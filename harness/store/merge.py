@@ -14,7 +14,7 @@ from harness.store.fingerprint import (
     metric_differences,
     with_shared_replicates,
 )
-from harness.store.folder import RunFolder
+from harness.store.folder import ARRAYS, RunFolder
 from harness.store.loading import load_run
 from harness.store.run import Run
 
@@ -71,7 +71,7 @@ def _copy_part(part: RunFolder, run: Run, merged: RunFolder, tag: str) -> None:
             if is_taken or name in run.missing:
                 merged.keep_as_replaced(replicate, name)
             else:
-                files += [replicate.file(k, name) for k in ("predictions", "artifacts", "datasets")]
+                files += [replicate.file(k, name) for k in (*ARRAYS, "datasets")]
         for replaced in part.replaced():
             merged.keep_as_replaced(replaced, name)
         files.append(part.file("references", name))

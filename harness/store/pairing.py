@@ -129,6 +129,7 @@ def _paired(runs: tuple[Run, Run], variants: tuple[str, str]) -> Run:
         pool=first.pool if first.pool is not None else second.pool,
         launches=[dataclasses.replace(x, command=None) for x in first.launches + second.launches],
         out_of_memory=out_of_memory,
+        truth=first.truth,
         took_turns=False,
         warnings=[
             "The two runs did not take turns, so the intervals leave out drift between them."

@@ -34,6 +34,8 @@ class Run:
     """All else on disk, whose predictions still count: what is partial, damaged or replaced."""
     out_of_memory: dict[str, DatasetResult] = field(default_factory=dict)
     """The datasets on which some variant ran out of memory, in a suite that allows for it."""
+    truth: Callable[[str], Predictions | None] = lambda _: None
+    """A dataset's `target`, and each split's test rows. Formats 1 to 3 did not keep them."""
     took_turns: bool = True
     """False where its variants come from two runs."""
 

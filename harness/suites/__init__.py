@@ -13,19 +13,11 @@ from harness.suites import subsets
 from harness.suites.listing import Listing
 from harness.suites.staging import stage
 
-_MODULES = {
-    "tabarena": "official",
-    "files": "manifest",
-    "demo": "demo",
-    "shapes": "shapes",
-    SCALING: "scaling",
-}
-
 
 def select(config: Config) -> list[Listing]:
     """The chosen datasets, without reading or downloading any."""
-    module = importlib.import_module(f"{__name__}.{_MODULES[config.suite.name]}")
-    listings = {listing.name: listing for listing in module.listings(config)}
+    module = importlib.import_module(f"{__name__}.{config.suite.name}")
+    listings = {listing.name: listing for listing in module.listings(config.suite)}
     for name in config.datasets or ():
         if name not in listings:
             close = difflib.get_close_matches(name, listings) or list(listings)
@@ -45,7 +37,9 @@ def select(config: Config) -> list[Listing]:
 
 
 def prepare(config: Config, listings: list[Listing]) -> list[Dataset]:
-    """Without those that turn out to lie outside the subset."""
+    """Fetched and staged, but for those that turn out to lie outside the subset."""
+    if listings and listings[0].openml:
+        listings[0].openml.fetch(tasks_of(listings), config.limits)
     wanted, kept = subsets.named(config.subset), []
     config = dataclasses.replace(config, max_splits=max_splits(config))
     for listing in tqdm(listings, "Checking tables", leave=False, delay=2, disable=None):
@@ -55,6 +49,10 @@ def prepare(config: Config, listings: list[Listing]) -> list[Dataset]:
     if listings and not kept:
         raise subsets.nothing_left(wanted)
     return kept
+
+
+def tasks_of(listings: list[Listing]) -> list[int]:
+    return [each.openml_task for each in listings if each.openml_task]
 
 
 def max_splits(config: Config) -> int | None:

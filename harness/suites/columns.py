@@ -44,9 +44,9 @@ def described(table: Table, frame: pd.DataFrame) -> list[str]:
             kind = _KINDS.get(column.dtype.kind, "dates")
         first, gaps = column.first_valid_index(), int(column.isna().sum())
         example = "" if first is None else f", such as {str(column[first])!r:.40}"
-        role = " (the target)" * (place == TARGET)
-        lines.append(f"{name!r}{role}: {kind}{example}" + f"; {gaps:,} missing" * bool(gaps))
-    return lines
+        role = " (the target)" if place == TARGET else ""
+        lines.append(f"{name!r}{role}: {kind}{example}" + (f"; {gaps:,} missing" if gaps else ""))
+    return [*lines, f"The file was read as {table.encoding}."] if table.encoding else lines
 
 
 def _surely_kept(column: pd.Series) -> bool:
@@ -86,6 +86,18 @@ def as_feature(column: pd.Series, labels: bool) -> pd.Series:
             raise InputError(
                 f"column {column.name!r} holds {other} values. Use numbers, text or dates."
             )
+
+
+def finite(feature: pd.Series) -> pd.Series:
+    """An infinity, as a division by zero leaves it, is a missing value. Most models refuse one."""
+    if feature.dtype.kind != "f":
+        return feature
+    feature = feature.mask(np.isinf(feature))
+    if (largest := feature.abs().max()) > np.finfo(np.float32).max:
+        raise InputError(
+            f"column {feature.name!r} holds {largest:g}, which no model's float32 can. Rescale it."
+        )
+    return feature
 
 
 def as_target(target: pd.Series, stated: str | None) -> tuple[pd.Series, str]:

@@ -12,7 +12,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
 
 import chardet
 import pandas as pd
@@ -29,11 +28,6 @@ _DELIMITERS = "\t;|,"
 _OTHER_FORMATS = {".arff", ".html", ".json", ".jsonl", ".libsvm", ".ndjson", ".svm", ".xml"}
 _SAMPLE_ROWS = 200
 _CHUNK_CELLS = 2**20
-# One for each script: in a table of numbers, a few bytes cannot tell its code pages apart.
-_ENCODINGS = (
-    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252",
-    "cp1251", "koi8-r", "cp1253", "cp932", "gb18030", "cp949",
-)  # fmt: skip
 _UNPACKING = (EOFError, ImportError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
@@ -42,6 +36,8 @@ Row = tuple[int, list[str]]
 
 
 def check_file(path: Path) -> None:
+    if path.is_dir() and any(path.iterdir()):
+        return
     if not path.is_file():
         raise InputError("there is no such file. Check the path.")
     _check_bytes(path.stat().st_size)
@@ -53,8 +49,8 @@ def check_file(path: Path) -> None:
 
 def read_cells(
     path: Path, encoding: str | None, key: str, limited: bool = True
-) -> tuple[dict[str, pd.Series], str]:
-    """Each column as stripped text, indexed by line number, and the delimiter."""
+) -> tuple[dict[str, pd.Series], str, str]:
+    """Each column as stripped text, indexed by line number; the delimiter; the encoding."""
     try:
         with _open_text(path, encoding) as text:
             head = list(itertools.islice(text, 10 * _SAMPLE_ROWS))
@@ -73,7 +69,7 @@ def read_cells(
         raise InputError(f"it cannot be read: {error}.") from None
     if start:
         tell(f"{path}: taking line {sample[start][0]} as the header, and those above as a title.")
-    return columns, delimiter
+    return columns, delimiter, text.encoding
 
 
 def check_names(names: list[str]) -> None:
@@ -110,7 +106,7 @@ def _check_bytes(size: int) -> None:
         raise InputError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes. Use a sample.")
 
 
-def _open_text(path: Path, encoding: str | None) -> TextIO:
+def _open_text(path: Path, encoding: str | None) -> io.TextIOWrapper:
     check_file(path)
     content = io.BytesIO()
     with get_handle(path.absolute(), "rb", compression="infer", is_text=False) as file:
@@ -118,8 +114,7 @@ def _open_text(path: Path, encoding: str | None) -> TextIO:
             content.write(block)
             _check_bytes(content.tell())
     data = content.getvalue()
-    options = {"max_bytes": len(data) + 1, "include_encodings": _ENCODINGS}
-    if (encoding := encoding or chardet.detect(data, **options)["encoding"]) is None:  # type: ignore[arg-type]
+    if (encoding := encoding or chardet.detect(data, max_bytes=len(data) + 1)["encoding"]) is None:
         raise InputError("it is a workbook or another binary file. Save it as CSV, TSV or Parquet.")
     return io.TextIOWrapper(io.BytesIO(data), encoding)
 
@@ -221,10 +216,9 @@ def _columns(rows: Iterator[Row], at: int, header: list[str], limited: bool) -> 
 
 
 def _named(columns: list[pd.Series]) -> dict[str, pd.Series]:
-    for position, column in enumerate(columns):
-        if column.name or (position == 0 and column.is_unique and column.str.isdigit().all()):
-            continue
-        if (column != "").any():
-            raise InputError(f"column {position + 1} has values but no name. Name it.")
+    """pandas and R write their row numbers, or row names, into a first column with no name."""
+    for position, column in enumerate(columns[1:], 2):
+        if not column.name and (column != "").any():
+            raise InputError(f"column {position} has values but no name. Name it.")
     check_names([column.name for column in columns if column.name])
     return {column.name: column for column in columns if column.name}

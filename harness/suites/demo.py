@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn import datasets
 
-from harness.config import Config
+from harness.config.schema import SplitSuite as Settings
 from harness.dataset import FOLDS
 from harness.suites.listing import Listing, Table
 
@@ -20,8 +20,8 @@ _TABLES = {
 }
 
 
-def listings(config: Config) -> list[Listing]:
-    splits = FOLDS * (config.suite.repeats or 10)
+def listings(suite: Settings) -> list[Listing]:
+    splits = FOLDS * (suite.repeats or 10)
     return [Listing(name, functools.partial(_load, *how), splits) for name, how in _TABLES.items()]
 
 

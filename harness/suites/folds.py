@@ -9,6 +9,7 @@ from harness.errors import InputError
 from harness.suites.listing import Folds
 
 _SMALL_TABLE_ROWS = 2500  # TabArena's line between 10 repeats and 3.
+_BAG_FOLDS = 8
 _COLUMNS = ["repeat", "fold", "rowid"]
 
 
@@ -57,11 +58,19 @@ def folds_from_test_rows(listed: pd.DataFrame, rows: int) -> Folds:
     return folds
 
 
-def check_folds(folds: Folds, target: pd.Series, classification: bool) -> None:
+def check_folds(folds: Folds, target: pd.Series, classification: bool, bagged: bool) -> None:
     for (repeat, fold), (train, test) in folds.items():
         where = f"repeat {repeat}, fold {fold}"
         if len(train) < 2:
             raise InputError(f"{where} leaves under 2 rows to train on. List only the test rows.")
+        is_binary = classification and len(target.cat.categories) == 2
+        counts = target.iloc[train].value_counts() if is_binary else pd.Series([len(train)])
+        if bagged and counts.min() < _BAG_FOLDS:  # Each fold is scored, and ROC AUC needs both.
+            what = f" of class {counts.idxmin()!r}" if is_binary else ""
+            raise InputError(
+                f"{where} trains on {counts.min()} row(s){what}, fewer than the bag's "
+                f"{_BAG_FOLDS} folds. Add rows, or give protocol=outer."
+            )
         if not classification:
             continue
         trained, tested = set(target.iloc[train].unique()), set(target.iloc[test].unique())
@@ -69,7 +78,7 @@ def check_folds(folds: Folds, target: pd.Series, classification: bool) -> None:
             raise InputError(
                 f"{where} tests class {unseen.pop()!r} but never trains on it. Stratify the splits."
             )
-        if len(tested) < 2 and len(target.cat.categories) == 2:
+        if len(tested) < 2 and is_binary:
             raise InputError(
                 f"{where} tests one class only, so has no ROC AUC. Stratify the splits."
             )

@@ -1,6 +1,6 @@
-"""What a suite provides: a `listings(config)` function that returns these."""
+"""What a suite provides: its `Settings`, and a function `listings(settings)` that returns these."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
+    from harness.assets.openml_cache import OpenMLCache
     from harness.suites.catalog import CatalogEntry
 
 Folds = dict[tuple[int, int], tuple[np.ndarray, np.ndarray]]
@@ -22,8 +23,8 @@ class Table:
     """None has it inferred."""
     folds: Folds | None = None
     """None has seeded repeated 3-fold splits made."""
-    labels: Collection[str] = ()
-    """Columns of text that hold labels. AutoGluon searches any other for dates and words."""
+    encoding: str | None = None
+    """In which its file was read."""
 
 
 @dataclass
@@ -33,8 +34,8 @@ class Listing:
     splits: int | None = None
     """Where that is known without loading."""
     openml_task: int | None = None
-    stamp: Callable[[], str] | None = None
-    """Changes whenever `load` would, so that a slow load need not be repeated."""
+    openml: "OpenMLCache | None" = None
+    """Where that task is fetched to."""
     user_file: bool = False
     """Read before anything is downloaded or built, and in a dry run, since it may hold mistakes."""
     published: bool = False

@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness.config import Suite
 from harness.dataset import FOLDS, SYNTHETIC_SUITES, Dataset
 from harness.errors import InputError, tell
 from harness.suites.catalog import catalog
 from harness.suites.delimited import loosely
-from harness.suites.tables import read_table
+from harness.suites.tables import Spelling, read_table
 
 _KEYS = ["method", "dataset", "fold"]
 _ERROR, _TIME = "metric_error", "time_infer_s"
@@ -25,7 +24,7 @@ def read_given_pool(file: str, suite: str, datasets: list[Dataset]) -> pd.DataFr
         raise InputError(
             f"suite={suite} is synthetic, so no pool holds its tables. Leave out pool=."
         )
-    pool = read_table(Path(file).expanduser(), Suite(), _ERROR, as_text=_KEYS[:2])
+    pool = read_table(Path(file).expanduser(), Spelling(), _ERROR, as_text=_KEYS[:2])
     try:
         pool = _checked(_same_tables(pool.rename(columns=loosely), datasets))
     except InputError as error:

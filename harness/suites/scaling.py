@@ -1,11 +1,13 @@
 """One seeded table whose rows, features and test rows are varied, one at a time."""
 
 import functools
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
-from harness.config import Config, Suite
+from harness.config.schema import PROBLEM_TYPES, Count, OneOf, SplitSuite
 from harness.dataset import FOLDS
 from harness.errors import InputError
 from harness.suites.limits import MIN_ROWS, check_size
@@ -15,8 +17,16 @@ _AXES = ("rows", "features", "test_rows")
 _CLASSES = {"binary": 2, "multiclass": 3}
 
 
-def listings(config: Config) -> list[Listing]:
-    suite = config.suite
+@dataclass(kw_only=True)
+class Settings(SplitSuite):
+    problem_type: Annotated[str, OneOf(*PROBLEM_TYPES)] = "binary"
+    rows: list[Count] | None = None
+    """The numbers of training rows to try. The middle one is the base for the other two lists."""
+    features: list[Count] | None = None
+    test_rows: list[Count] | None = None
+
+
+def listings(suite: Settings) -> list[Listing]:
     tried = {axis: sorted(set(getattr(suite, axis) or ())) for axis in _AXES}
     for axis, values in tried.items():
         if not values or (axis != "features" and values[0] < MIN_ROWS):
@@ -27,7 +37,7 @@ def listings(config: Config) -> list[Listing]:
     return [_listing(suite, *point) for point in sorted(points)]
 
 
-def _listing(suite: Suite, rows: int, features: int, test_rows: int) -> Listing:
+def _listing(suite: Settings, rows: int, features: int, test_rows: int) -> Listing:
     name = f"{rows} rows, {features} features, {test_rows} test rows"
     try:
         check_size(rows + test_rows, features + 1, (rows + test_rows) * (features + 1))
@@ -39,8 +49,8 @@ def _listing(suite: Suite, rows: int, features: int, test_rows: int) -> Listing:
     )
 
 
-def _table(suite: Suite, rows: int, features: int, test_rows: int, splits: int) -> Table:
-    total, problem_type = rows + test_rows, suite.problem_type or "binary"
+def _table(suite: Settings, rows: int, features: int, test_rows: int, splits: int) -> Table:
+    total, problem_type = rows + test_rows, suite.problem_type
     # Column by column, so that a larger table holds a smaller one.
     noise, *columns = (
         np.random.default_rng([suite.seed, column]).normal(size=total).round(4)
@@ -57,5 +67,8 @@ def _table(suite: Suite, rows: int, features: int, test_rows: int, splits: int) 
         order = order[np.argsort(turn, kind="stable")]
         folds[divmod(split, FOLDS)] = np.sort(order[test_rows:]), np.sort(order[:test_rows])
     return Table(
-        pd.DataFrame(np.column_stack(columns)), target.rename("target"), problem_type, folds
+        pd.DataFrame(np.column_stack(columns)).add_prefix("x"),
+        target.rename("target"),
+        problem_type,
+        folds,
     )

@@ -6,12 +6,13 @@ nearly constant, and counts with few distinct values. The twins have all three.
 
 import functools
 import zlib
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from harness.config import Config
+from harness.config.schema import Seed, Suite
 from harness.suites.catalog import CatalogEntry, catalog
 from harness.suites.folds import make_folds
 from harness.suites.listing import Listing, Table
@@ -20,11 +21,14 @@ _INFORMATIVE_FEATURES = 8
 _WIDE_FEATURES = 35
 
 
-def listings(config: Config) -> list[Listing]:
+@dataclass(kw_only=True)
+class Settings(Suite):
+    seed: Seed = 0
+
+
+def listings(suite: Settings) -> list[Listing]:
     return [
-        Listing(
-            entry.name, functools.partial(twin, entry, config.suite.seed), entry.splits, entry=entry
-        )
+        Listing(entry.name, functools.partial(twin, entry, suite.seed), entry.splits, entry=entry)
         for entry in catalog()
     ]
 

@@ -11,21 +11,23 @@ import pandas as pd
 import pyarrow as pa
 
 from harness import disk
-from harness.config import Config
+from harness.config import Config, Protocol
+from harness.config.schema import SplitSuite
 from harness.dataset import ROWS_FILE, TABLE_FILE, TARGET, Dataset, Split
 from harness.errors import InputError
 from harness.store.schema import from_json, to_json
 from harness.suites.catalog import catalog
-from harness.suites.columns import as_feature, as_target, check_features, described
+from harness.suites.columns import as_feature, as_target, check_features, described, finite
 from harness.suites.folds import check_folds, make_folds
 from harness.suites.limits import MIN_ROWS, check_size
 from harness.suites.listing import Folds, Listing, Table
 
 
 def stage(listing: Listing, config: Config) -> Dataset:
-    if listing.stamp is None:
+    if not (listing.openml and listing.openml_task):
         return _stage_afresh(listing, config)
-    key = listing.stamp(), listing.name, config.max_splits, disk.code_sha256(Path(__file__).parent)
+    content = listing.openml.sha256(listing.openml_task)  # Parsing it again would take seconds.
+    key = content, listing.name, config.max_splits, disk.code_sha256(Path(__file__).parent)
     note = config.cache() / "tables" / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
     with contextlib.suppress(ValueError):
         if _is_staged(known := from_json(Dataset, disk.read_json(note)), config):
@@ -48,11 +50,10 @@ def _stage_afresh(listing: Listing, config: Config) -> Dataset:
         table = listing.load()
         frame, problem_type = _canonical(table)
         target, classification = frame[TARGET], problem_type != "regression"
-        folds = table.folds or make_folds(
-            target, classification, config.suite.repeats, config.suite.seed
-        )
+        made = config.suite if isinstance(config.suite, SplitSuite) else SplitSuite()
+        folds = table.folds or make_folds(target, classification, made.repeats, made.seed)
         folds = dict(sorted(folds.items())[: config.max_splits])
-        check_folds(folds, target, classification)
+        check_folds(folds, target, classification, config.protocol == Protocol.BAGGED)
         check_features(table, frame, folds)
     except MemoryError:
         raise InputError(
@@ -66,9 +67,9 @@ def _stage_afresh(listing: Listing, config: Config) -> Dataset:
     known = listing.name, problem_type, len(frame)
     task = next((e.task_id for e in catalog() if (e.name, e.problem_type, e.rows) == known), None)
     classes = len(target.cat.categories) if classification else 0
-    dataset = Dataset(
-        *known, frame.shape[1] - 1, splits, fingerprint, classes, listing.openml_task or task
-    )
+    names = tuple(map(str, (*table.features, table.target.name or TARGET)))
+    task, own = listing.openml_task or task, () if names == (*frame,) else names
+    dataset = Dataset(*known, frame.shape[1] - 1, splits, fingerprint, classes, task, own)
     if not _is_staged(dataset, config):
         _store(dataset, frame, folds, config)
     return dataset
@@ -80,10 +81,9 @@ def _canonical(table: Table) -> tuple[pd.DataFrame, str]:
     check_size(rows, columns + 1, rows * (columns + 1))
     if rows < MIN_ROWS or columns == 0:
         raise InputError(f"it has {rows} rows and {columns} features; {MIN_ROWS} and 1 are needed.")
-    # Names are positions, so that how a header is spelt cannot reach the predictions.
     features = {
-        f"x{position}": as_feature(_numbered(column), name in table.labels)
-        for position, (name, column) in enumerate(table.features.items())
+        f"x{position}": finite(as_feature(_numbered(column), labels=False))
+        for position, (_, column) in enumerate(table.features.items())
     }
     if all(column.nunique(dropna=False) < 2 for column in features.values()):
         raise InputError("every feature is constant, so there is nothing to predict from.")

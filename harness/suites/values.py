@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness.config import Suite
 from harness.errors import InputError, tell
 from harness.suites import numerals
 from harness.suites.dates import as_dates
@@ -22,7 +21,13 @@ _SAMPLE_CELLS = 1000
 
 
 def typed_columns(
-    cells: dict[str, pd.Series], delimiter: str, suite: Suite, target: str | None, path: Path
+    cells: dict[str, pd.Series],
+    as_text: set[str],
+    target: str | None,
+    path: Path,
+    delimiter: str,
+    decimal: str | None,
+    date_order: str | None,
 ) -> pd.DataFrame:
     """Empties `cells` as it goes, so that text and numbers are never both held whole."""
     first, last = ({name: column.iloc[i] for name, column in cells.items()} for i in (0, -1))
@@ -37,10 +42,13 @@ def typed_columns(
     columns = {}
     for name in list(cells):
         column = cells.pop(name)
+        if name in as_text:
+            columns[name] = column.astype(object).mask(column == "", None)
+            continue
         filled = _filled(column)
-        values = numerals.as_numbers(filled, delimiter, suite.decimal, shown)
+        values = numerals.as_numbers(filled, delimiter, decimal, shown)
         if values is None:
-            columns[name] = _as_other(column, filled, suite, name == target, path)
+            columns[name] = _as_other(column, filled, date_order, name == target, path)
             continue
         # A spreadsheet saves 3.0 as 3, so the type follows the values and not their spelling.
         values = values.reindex(lines)
@@ -58,13 +66,13 @@ def _filled(column: pd.Series) -> pd.Series:
 
 
 def _as_other(
-    column: pd.Series, filled: pd.Series, suite: Suite, is_target: bool, path: Path
+    column: pd.Series, filled: pd.Series, date_order: str | None, is_target: bool, path: Path
 ) -> pd.Series:
     if (lowered := filled.str.lower()).isin(["true", "false"]).all():
         truth = (lowered == "true").astype(float).reindex(column.index)
         return truth if truth.hasnans else truth.astype(bool)
     try:
-        if (dates := as_dates(filled, suite.date_order)) is not None:
+        if (dates := as_dates(filled, date_order)) is not None:
             return dates.reindex(column.index)
         numerals.check_not_numbers(filled)
     except NotPlain as reason:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from autogluon.core.models import AbstractModel
+from autogluon.features import IdentityFeatureGenerator
 from tabarena.benchmark.exec_models.base import AbstractExecModel
 from tabarena.benchmark.experiment import TabArenaV0pt1ExperimentBundle
 from tabarena.benchmark.experiment.experiment_runner import OOFExperimentRunner
@@ -19,7 +20,7 @@ from tabarena.benchmark.task.user_task import UserTask
 from tabarena.utils.config_utils import ConfigGenerator
 
 from harness.config import Protocol
-from harness.dataset import TARGET, Dataset, task_of
+from harness.dataset import Dataset, task_of
 from harness.engine import ARTIFACTS
 
 PHASES = [
@@ -50,7 +51,7 @@ class Task:
         text = dict.fromkeys(table.select_dtypes(object), "category")
         self.wrapped = UserTask(task_name="table").create_task(
             dataset=table.astype(text) if text else table,
-            target_feature=TARGET,
+            target_feature=table.columns[-1],
             problem_type=task_of(problem_type),
             splits=splits,
         )
@@ -81,6 +82,14 @@ class Experiment:
         )
         (self._experiment,) = bundle.build_experiments(num_cpus=cpus, num_gpus=gpus)
         self._experiment.experiment_cls = _KeepPredictions
+
+    def skip_feature_generator(self) -> None:
+        """The model then gets the table as it is."""
+        options = self._experiment.method_kwargs
+        if "num_bag_folds" in options["fit_kwargs"]:
+            options["fit_kwargs"]["feature_generator"] = IdentityFeatureGenerator()
+        else:
+            options["preprocess_data"] = False
 
     def exceeded_limits(self, dataset: Dataset) -> str | None:
         """TabArena's own limits for the method, if this table lies outside them."""

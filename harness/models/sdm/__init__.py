@@ -1,8 +1,11 @@
 """What the models of structured-data-models share. Only workers import the files beside this."""
 
 import enum
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
+from harness.config.schema import Count, Model, OneOf
+from harness.errors import InputError
 from harness.spec import ModelSpec, Package
 
 
@@ -15,7 +18,6 @@ class Inference(enum.StrEnum):
 
 
 PACKAGE = Package("structured-data-models", "sdm", tested=">=0.2.0,<=0.4.0")
-SETTINGS = ("num_estimators", "estimator_batch_size", "precision", "attention", "params")
 NVIDIA_BATCHES = "nvidia"
 WAYS = {
     Inference.FITTED_RECIPE.value: (
@@ -39,12 +41,35 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
+@dataclass(kw_only=True)
+class Settings(Model):
+    num_estimators: Count = 8
+    estimator_batch_size: int | str | None = None
+    """A number, or `nvidia`. By default derived from the device's total memory."""
+    precision: Annotated[str | None, OneOf("fp16", "bf16", "fp32")] = None
+    """`fp16`, `bf16` or `fp32`. By default fp16 on a GPU, and fp32 on a CPU."""
+    attention: Annotated[str, OneOf("auto", "flash", "cudnn")] = "auto"
+    """The attention kernel: `auto`, `flash` or `cudnn`."""
+
+    def check(self, key: str) -> None:
+        size = self.estimator_batch_size
+        if size not in (None, NVIDIA_BATCHES) and not (type(size) is int and size > 0):
+            raise InputError(
+                f"{key}.estimator_batch_size={size}: give a number above 0, or nvidia."
+            )
+
+    def precision_on(self, on_gpu: bool) -> str:
+        return self.precision or ("fp16" if on_gpu else "fp32")
+
+    def as_run(self, on_gpu: bool) -> dict[str, Any]:
+        return vars(self) | {"precision": self.precision_on(on_gpu)}
+
+
 def spec(**own: Any) -> ModelSpec:
     """The spec of a model whose engine is an `SdmEngine`."""
     return ModelSpec(
         package=PACKAGE,
-        settings=SETTINGS,
-        batch_rules=(NVIDIA_BATCHES,),
+        settings=Settings,
         ways=WAYS,
         has_graphs=True,
         variants=VARIANTS,

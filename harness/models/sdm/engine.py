@@ -13,12 +13,12 @@ from harness.acceleration.compiler import NO_COMPILER
 from harness.acceleration.fusion.conditions import triton_lacks
 from harness.acceleration.upstream import recipe
 from harness.acceleration.upstream.misfit import Misfit, is_ours
-from harness.config import GraphMode, Model, Protocol
+from harness.config import GraphMode, Protocol
 from harness.dataset import TARGET, Dataset
 from harness.engine import Setup, Weights
 from harness.errors import InputError, first_line
 from harness.models import samples
-from harness.models.sdm import Inference
+from harness.models.sdm import Inference, Settings
 from harness.models.sdm.adapter import Adapter
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
@@ -40,7 +40,7 @@ _CALLS_TO_A_REPLAY = 4
 
 class SdmEngine:
     @staticmethod
-    def build(task: str, settings: Model, weights: Weights, device: torch.device) -> Any:
+    def build(task: str, settings: Settings, weights: Weights, device: torch.device) -> Any:
         raise NotImplementedError
 
     @staticmethod
@@ -51,7 +51,7 @@ class SdmEngine:
         raise NotImplementedError
 
     def __init__(self, setup: Setup, device: str) -> None:
-        assert setup.weights is not None
+        assert setup.weights is not None and isinstance(setup.model, Settings)
         self._cache, self._settings, self._fused = setup.cache, setup.model, setup.fused
         self._on_gpu = device == "cuda"
         if self._on_gpu and not torch.cuda.is_available():
@@ -101,7 +101,7 @@ class SdmEngine:
         return described
 
     def open(self, dataset: Dataset) -> None:
-        table, rows = dataset.load(self._cache)
+        table, rows = dataset.load(self._cache, names=True)
         self._task: Task | None = Task(table, dataset.problem_type, rows)
         self._sizes = [(split.n_train, split.n_test) for split in dataset.splits]
 
@@ -169,7 +169,7 @@ class SdmEngine:
 
     def _check_way(self) -> None:
         """`fitted_recipe` stands in for the model's own call, so it must give that call's bits."""
-        way, mend = self._settings.inference, "Give model.inference=stateless."
+        way, mend = str(self._settings.inference), "Give model.inference=stateless."
         if way == Inference.STATELESS:
             return
         for task in self._models:
@@ -214,7 +214,7 @@ def _refusing(what: str, mend: str) -> Iterator[None]:
         raise InputError(f"{what} ({first_line(error)}). {mend}") from error
 
 
-def _check_attention(settings: Model, on_gpu: bool) -> None:
+def _check_attention(settings: Settings, on_gpu: bool) -> None:
     """torch would quietly take another kernel, and the report would name the wrong one."""
     if settings.attention == "cudnn" and not on_gpu:
         raise InputError("model.attention=cudnn needs a GPU. Give model.attention=auto.")

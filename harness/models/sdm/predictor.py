@@ -11,8 +11,7 @@ import pandas as pd
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from harness.config import Model
-from harness.models.sdm import NVIDIA_BATCHES
+from harness.models.sdm import NVIDIA_BATCHES, Settings
 from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.ways import WAYS
 from harness.upstream import sdm
@@ -37,7 +36,7 @@ def _arrived(key: int) -> "Predictor":
 class Predictor:
     """What outlives a split."""
 
-    settings: Model
+    settings: Settings
     device: torch.device
     graphs: Graphs
     size_batches: Callable[[Any, Any, Any, int, int], int | str]

@@ -8,10 +8,9 @@ from autogluon.core.models import AbstractModel
 
 from harness.dataset import task_of
 from harness.errors import InputError
-from harness.models.autogluon_engine import AutoGluonEngine, resolve
-from harness.models.sklearn import KEYS
-
-_SEED = 0  # TabArena's, on every split.
+from harness.models.autogluon_engine import AutoGluonEngine
+from harness.models.sklearn import KEYS, build_all
+from harness.spec import resolve
 
 
 class Estimator(AbstractModel):
@@ -19,9 +18,9 @@ class Estimator(AbstractModel):
     ag_name = "Estimator"
 
     def _fit(self, X: pd.DataFrame, y: pd.Series, **_: Any) -> None:
-        name, arguments = self.params["estimators"][task_of(self.problem_type)]
-        self.model = resolve("model", name)(**arguments)
-        self._fill = None if _takes_gaps(self.model) else _as_numbers(X).median().fillna(0)
+        self.model = build_all(self.params["settings"])[task_of(self.problem_type)]
+        is_bare = self.params["own_columns"] or _takes_gaps(self.model)
+        self._fill = None if is_bare else _as_numbers(X).median().fillna(0)
         self.model.fit(self.preprocess(X), y)
 
     def _preprocess(self, X: pd.DataFrame, **kwargs: Any) -> pd.DataFrame:
@@ -31,28 +30,14 @@ class Estimator(AbstractModel):
 
 class SklearnEngine(AutoGluonEngine):
     def load(self) -> tuple[Any, dict[str, Any]]:
-        estimators, params = {}, self.settings.params
-        for task, key in KEYS.items():
-            if name := getattr(self.settings, key):
-                kind = resolve(f"model.{key}", name)
-                estimators[task] = name, _arguments(kind, params)
-                needed = "predict_proba" if task == "classification" else "predict"
-                if not (hasattr(kind, "fit") and hasattr(kind, needed)):
-                    raise InputError(f"model.{key}={name} has no fit or no {needed}. Give another.")
-        for unused in params.keys() - {key for _, given in estimators.values() for key in given}:
-            raise InputError(f"model.params.{unused}: no estimator takes it. Check its spelling.")
-        return Estimator, {"estimators": estimators}
-
-
-def _arguments(kind: Any, params: dict[str, Any]) -> dict[str, Any]:
-    """Those that it takes, since a classifier's need not be its regressor's."""
-    if not callable(kind):
-        return {}
-    taken = inspect.signature(kind).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in taken.values())
-    unseeded = "random_state" in taken and taken["random_state"].default is None
-    seed = {"random_state": _SEED} if unseeded else {}
-    return seed | {key: value for key, value in params.items() if takes_any or key in taken}
+        build_all(self.settings)
+        names = filter(None, (getattr(self.settings, key) for key in KEYS.values()))
+        kinds = {not inspect.isclass(resolve("model", name)) for name in names}
+        if len(kinds) > 1:
+            raise InputError("one estimator is a class and the other is not. Name two of a kind.")
+        self.reads_own_columns = kinds.pop()
+        options = {"settings": self.settings, "own_columns": self.reads_own_columns}
+        return Estimator, options | {"ag_args_fit": {"drop_unique": not self.reads_own_columns}}
 
 
 def _takes_gaps(estimator: Any) -> bool:

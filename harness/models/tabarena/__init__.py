@@ -7,7 +7,13 @@ from harness.errors import InputError
 from harness.spec import ModelSpec
 
 
-def _refine(model: Model) -> ModelSpec:
+@dataclasses.dataclass(kw_only=True)
+class Settings(Model):
+    method: str | None = None
+    """A name in TabArena's registry, or the dotted name of an AutoGluon model class."""
+
+
+def _refine(model: Settings) -> ModelSpec:
     if not model.method:
         raise InputError(
             "model=tabarena needs model.method=NAME: a method in TabArena's registry, such as "
@@ -21,6 +27,6 @@ def _refine(model: Model) -> ModelSpec:
 SPEC: ModelSpec = ModelSpec(
     title="a method of TabArena's",
     engine="harness.models.tabarena.engine.TabArenaEngine",
-    settings=("method", "params"),
+    settings=Settings,
     refine=_refine,
 )

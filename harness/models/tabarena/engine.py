@@ -6,7 +6,8 @@ from autogluon.core.models import AbstractModel
 
 from harness.config.models import spec_for
 from harness.errors import InputError
-from harness.models.autogluon_engine import AutoGluonEngine, resolve
+from harness.models.autogluon_engine import AutoGluonEngine
+from harness.spec import resolve
 from harness.upstream import registry
 
 

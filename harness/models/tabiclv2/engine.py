@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from harness.config import Model
 from harness.engine import Weights
+from harness.models.sdm import Settings
 from harness.models.sdm.engine import SdmEngine
 from harness.upstream import sdm
 
@@ -17,7 +17,7 @@ _ROW_BYTES = 4 * 2 * 12 * 512
 
 class TabICLv2Engine(SdmEngine):
     @staticmethod
-    def build(task: str, settings: Model, weights: Weights, device: torch.device) -> Any:
+    def build(task: str, settings: Settings, weights: Weights, device: torch.device) -> Any:
         return sdm.build("TabICLv2", task, weights, device, **settings.params)
 
     @staticmethod

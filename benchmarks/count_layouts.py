@@ -9,9 +9,9 @@ import torch
 from autogluon.features import AutoMLPipelineFeatureGenerator
 
 from harness import suites
-from harness.config import Config
 from harness.config.compose import compose
 from harness.dataset import TARGET, Dataset
+from harness.schema import Config
 from harness.upstream import sdm
 
 

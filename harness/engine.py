@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from harness.config import Model
 from harness.dataset import Dataset
 from harness.profiling.labels import Labels
+from harness.schema import Model
 
 ARTIFACTS = "artifacts"
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.config.schema import Model
 from harness.errors import InputError
+from harness.schema import Model
 
 _MODELS = "harness.models"
 
@@ -98,6 +98,6 @@ def spec_of(name: str) -> ModelSpec:
         raise InputError(f"{name}.SPEC must be a {__name__}.ModelSpec.")
     if not (isinstance(spec.settings, type) and issubclass(spec.settings, Model)):
         raise InputError(
-            f"{name}.SPEC.settings must be a dataclass that extends harness.config.Model."
+            f"{name}.SPEC.settings must be a dataclass that extends harness.schema.Model."
         )
     return spec

@@ -13,7 +13,6 @@ from typing import Any
 import psutil
 from tqdm import tqdm
 
-from harness.config import Limits
 from harness.processes import (
     child_environment,
     end_with_parent,
@@ -22,6 +21,7 @@ from harness.processes import (
     last_line,
     spare_homes,
 )
+from harness.schema import Limits
 
 _IMPORT_LIMIT_S = 120.0
 _BUSY_LIMIT_S = 1800.0

@@ -18,9 +18,9 @@ from packaging.utils import canonicalize_name
 
 from harness import disk
 from harness.assets import pip, probe, resolution
-from harness.config import Variant
 from harness.errors import InputError, redact, tell
 from harness.processes import child_environment, last_line
+from harness.schema import Variant
 from harness.store.experiment import EnvironmentRecord
 
 # What a worker imports before any engine.

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from harness.assets.downloads import download
-from harness.config import Limits
+from harness.schema import Limits
 from harness.store.pool import read_pool
 
 

@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 from harness import disk
 from harness.assets.downloads import DownloadError, download_once
-from harness.config import Limits
 from harness.errors import InputError, tell
+from harness.schema import Limits
 
 _NAMESPACE = "{http://openml.org/openml}"
 _CLIENT = "harness.upstream.openml_client.fetch_task"

@@ -17,9 +17,9 @@ from harness import disk
 from harness.assets import checkout, git, pip, probe
 from harness.assets.environments import Environment
 from harness.assets.outside import outside_sha256
-from harness.config import Variant
 from harness.engine import Source
 from harness.errors import InputError, tell
+from harness.schema import Variant
 from harness.spec import Package
 
 _HASH_FILE = "build.sha256"

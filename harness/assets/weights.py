@@ -4,10 +4,10 @@ from pathlib import Path
 
 from harness import disk
 from harness.assets.downloads import DownloadError, download
-from harness.config import Limits, Model, WeightsKind
 from harness.dataset import task_of
 from harness.engine import Weights
 from harness.errors import InputError, tell
+from harness.schema import Limits, Model, WeightsKind
 from harness.spec import Checkpoints, spec_of
 from harness.store.experiment import WeightsRecord
 from harness.upstream import hub

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from harness.commands.commits import Commits
 from harness.commands.results import Result
-from harness.config import Config
 from harness.config.compose import to_yaml
 from harness.errors import InputError, Status
 from harness.reporting import write_report
 from harness.reporting.wording import printable
+from harness.schema import Config
 from harness.scores import gates
 from harness.scores.comparison import Comparison
 from harness.scores.gates import Gate

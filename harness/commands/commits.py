@@ -9,12 +9,12 @@ from pathlib import Path
 from harness.assets.git import Mirror, commit_of
 from harness.assets.sources import content_sha256
 from harness.commands.run import devices_for, opened, uses_gpu
-from harness.config import MAX_VARIANTS, Config
 from harness.config.compose import check
 from harness.errors import InputError, tell
 from harness.plan import make_plan
 from harness.plan.code import code_of
 from harness.reporting.wording import printable
+from harness.schema import MAX_VARIANTS, Config
 from harness.store.experiment import Experiment
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run

@@ -10,10 +10,10 @@ from harness.commands import bisect, history, prefetch, profile, run
 from harness.commands.commits import over_range
 from harness.commands.request import Request
 from harness.commands.results import Result, Results
-from harness.config import Config
 from harness.config.compose import to_yaml, unquoted
 from harness.errors import InputError
 from harness.reporting.markdown import escape
+from harness.schema import Config
 from harness.store.folder import REFUSED, RunFolder
 
 _COMMANDS: dict[str, Callable[[Config, list[str]], Result]] = {

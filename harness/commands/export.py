@@ -9,11 +9,11 @@ import numpy as np
 
 from harness import disk
 from harness.commands.results import Result
-from harness.config import Protocol, WeightsKind
 from harness.dataset import FOLDS, SYNTHETIC_SUITES, TARGET, Dataset
 from harness.errors import InputError, tell
 from harness.plurals import counted
 from harness.reporting.wording import model_name
+from harness.schema import Protocol, WeightsKind
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run
 from harness.store.records import Predictions, SplitRecord, prediction_key

@@ -11,10 +11,10 @@ from harness.assets.git import commit_of
 from harness.commands.commits import Commits
 from harness.commands.results import Interrupted, Result
 from harness.commands.run import CannotResume
-from harness.config import Config
 from harness.errors import InputError, Status, redact, tell
 from harness.reporting import wording, write_report
 from harness.reporting.history import Drift, Row, Timeline, write_history
+from harness.schema import Config
 from harness.scores import history as scores
 from harness.scores.history import Point
 from harness.scores.summary import Summary, summarise

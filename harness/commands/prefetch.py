@@ -8,7 +8,6 @@ from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
 from harness.assets.weights import find_weights
 from harness.commands.results import Result
-from harness.config import Config
 from harness.config.models import arms, has_custom_engine, model_of, spec_for
 from harness.errors import InputError, Status, tell
 from harness.plan import (
@@ -19,6 +18,7 @@ from harness.plan import (
 from harness.plan.code import find_code, is_built, untested_releases
 from harness.plurals import counted
 from harness.running.devices import choose_devices
+from harness.schema import Config
 from harness.suites.listing import Listing
 
 

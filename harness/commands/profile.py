@@ -8,7 +8,6 @@ from harness import disk
 from harness.commands.report import publish
 from harness.commands.results import Result
 from harness.commands.run import default_out, devices_for, tell_of_no_gpu
-from harness.config import Config
 from harness.dataset import Dataset
 from harness.errors import InputError, Status, tell
 from harness.plan import make_plan
@@ -16,6 +15,7 @@ from harness.profiling import trace
 from harness.reporting import write_profile
 from harness.running.local import run_here, slots_on
 from harness.running.slot import Slot
+from harness.schema import Config
 from harness.store import profiles
 from harness.store.fingerprint import differences
 from harness.store.folder import RunFolder

@@ -10,10 +10,11 @@ from harness import disk
 from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import fetch_pool, pool_file
 from harness.commands import results
-from harness.config import Config, keys
+from harness.config import keys
 from harness.config.compose import compose, read_saved
 from harness.errors import InputError, redact, tell
 from harness.reporting import markdown, write_report
+from harness.schema import Config
 from harness.scores import cautions, identity
 from harness.scores.summary import Summary, summarise
 from harness.store.experiment import PoolKind

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from harness import disk
 from harness.commands.run import default_out
-from harness.config import Config, Variant, checks, keys, sweep
+from harness.config import checks, keys, sweep
 from harness.config.compose import compose, literal
 from harness.errors import InputError, tell
 from harness.running.devices import visible_gpus
+from harness.schema import Config, Variant
 
 WORKING_TREE = "WORKTREE"
 

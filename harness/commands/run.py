@@ -12,7 +12,6 @@ from harness import disk, suites
 from harness.commands.report import add_official_pool, publish, publish_skip
 from harness.commands.results import Interrupted, Result
 from harness.commands.timing import time_replicates, work_left
-from harness.config import AUTO, Config, GraphMode, WeightsKind
 from harness.config.compose import compose_saved, to_yaml
 from harness.config.models import arms, model_of, spec_for
 from harness.dataset import SCALING, longest_first
@@ -23,6 +22,7 @@ from harness.running.devices import Device, check_driver, choose_devices
 from harness.running.jobs import TimeVariants
 from harness.running.local import fit_references
 from harness.running.provenance import new_launch
+from harness.schema import AUTO, Config, GraphMode, WeightsKind
 from harness.store.experiment import Experiment, PoolKind
 from harness.store.fingerprint import differences
 from harness.store.folder import RunFolder

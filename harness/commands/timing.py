@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from harness.config import AUTO, Config
 from harness.dataset import Dataset
 from harness.plan import Plan
 from harness.running.devices import Device
 from harness.running.jobs import TimeVariants
 from harness.running.local import run_here, slots_on
 from harness.running.slot import Slot
+from harness.schema import AUTO, Config
 from harness.scores.timing import next_look, replicates_due
 from harness.store.folder import RunFolder
 from harness.store.loading import load_run

@@ -9,8 +9,8 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import TypeAdapter, ValidationError
 
-from harness.config.schema import AUTO, Config, Variant
 from harness.errors import InputError
+from harness.schema import AUTO, Config, Variant
 
 _MAX_REPLICATES = 100
 # With these, a variant would leave its GPU or its source.

@@ -17,8 +17,8 @@ from omegaconf.errors import OmegaConfBaseException
 from harness.config import keys
 from harness.config.checks import validate
 from harness.config.models import model_of, with_defaults
-from harness.config.schema import TEXT, TEXTS, Config, Variant
 from harness.errors import InputError, redact
+from harness.schema import TEXT, TEXTS, Config, Variant
 from harness.spec import spec_of
 
 # What follows is a column's name, which no key of Hydra's could hold.

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.config.schema import Config, Model, Suite, Variant
 from harness.errors import InputError
+from harness.schema import Config, Model, Suite, Variant
 from harness.spec import built_in, spec_of
 
 _ANY_VARIANT = "variants.NAME"

@@ -8,8 +8,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from harness.config import keys
 from harness.config.checks import check_ranges
-from harness.config.schema import Config, GraphMode, Model, Suite, Variant, WeightsKind
 from harness.errors import InputError
+from harness.schema import Config, GraphMode, Model, Suite, Variant, WeightsKind
 from harness.spec import ModelSpec, spec_of
 
 # These mean something else, or nothing, to another model.

@@ -11,8 +11,8 @@ from hydra.errors import HydraException
 from harness.config import keys
 from harness.config.compose import check
 from harness.config.models import arms
-from harness.config.schema import MAX_VARIANTS, Config
 from harness.errors import InputError
+from harness.schema import MAX_VARIANTS, Config
 
 _MAX_RUNS = 256
 _NAME_LENGTH = 40

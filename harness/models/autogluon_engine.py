@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from harness.assets.outside import imports
-from harness.config import Protocol
 from harness.config.models import spec_for
 from harness.dataset import Dataset, task_of
 from harness.engine import Setup
@@ -23,6 +22,7 @@ from harness.errors import InputError, first_line
 from harness.models import samples
 from harness.processes import logged
 from harness.profiling.labels import Labels
+from harness.schema import Protocol
 from harness.upstream import runner
 
 _FRAMEWORK = ("autogluon.core", "autogluon.common")

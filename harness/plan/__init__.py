@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from harness import suites
 from harness.assets import weights as assets
-from harness.config import Config, Protocol
 from harness.config.models import arms, model_of, spec_for
 from harness.dataset import Dataset, task_of
 from harness.engine import Setup, Weights
 from harness.errors import InputError, tell
 from harness.plan.code import Code, find_code, refuse_same_code
 from harness.plan.records import variant_record
+from harness.schema import Config, Protocol
 from harness.store.experiment import Experiment, PoolKind
 from harness.suites import subsets
 from harness.suites.listing import Listing

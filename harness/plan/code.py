@@ -8,10 +8,10 @@ from packaging.specifiers import SpecifierSet
 
 from harness.assets.environments import Environment, find_environment
 from harness.assets.sources import Sources, content_sha256
-from harness.config import Config, Model, Variant
 from harness.config.models import arms, has_custom_engine, model_of, spec_for
 from harness.engine import Source
 from harness.errors import InputError
+from harness.schema import Config, Model, Variant
 from harness.spec import Package
 from harness.store.schema import canonical
 

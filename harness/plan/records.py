@@ -5,10 +5,10 @@ from harness.assets import weights as assets
 from harness.assets.environments import Environment
 from harness.assets.named_files import named_files_sha256
 from harness.assets.outside import outside_sha256
-from harness.config import GraphMode, Model
 from harness.config.models import has_custom_engine, spec_for
 from harness.engine import Setup, Source
 from harness.errors import redact
+from harness.schema import GraphMode, Model
 from harness.spec import built_in
 from harness.store.experiment import ModelFacts, ModelRecord, SourceRecord, VariantRecord
 

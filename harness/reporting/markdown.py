@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection
 
-from harness.config import GraphMode
 from harness.reporting import profile, tables, wording
 from harness.reporting.heading import title
 from harness.reporting.tables import Table
+from harness.schema import GraphMode
 from harness.scores.summary import Summary
 from harness.store.experiment import PoolKind
 from harness.store.profiles import Profile

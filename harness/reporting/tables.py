@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
-from harness.config import GraphMode, WeightsKind
 from harness.dataset import SCALING
 from harness.reporting.variant import described
 from harness.reporting.wording import (
@@ -16,6 +15,7 @@ from harness.reporting.wording import (
     number,
     verdict,
 )
+from harness.schema import GraphMode, WeightsKind
 from harness.scores import gates
 from harness.scores.gates import Gate
 from harness.scores.summary import Summary

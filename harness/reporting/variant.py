@@ -1,7 +1,7 @@
 """Says in a few words what a variant is: its code, how it ran, and its own settings."""
 
-from harness.config import GraphMode
 from harness.reporting.wording import model_name
+from harness.schema import GraphMode
 from harness.scores.summary import Summary
 from harness.store.schema import canonical
 

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from harness.config import AUTO, Protocol, WeightsKind
 from harness.dataset import SCALING
 from harness.plurals import counted
+from harness.schema import AUTO, Protocol, WeightsKind
 from harness.scores.accuracy import Change, ErrorChange
 from harness.scores.comparison import Comparison
 from harness.scores.speed import Speedup, Verdict

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-from harness.config import Config
 from harness.dataset import Dataset
 from harness.engine import Setup
 from harness.running import cores
@@ -12,6 +11,7 @@ from harness.running.jobs import FitReferences
 from harness.running.progress import Progress
 from harness.running.queue import Job, Queue
 from harness.running.slot import Slot
+from harness.schema import Config
 from harness.store.folder import RunFolder
 
 _MAX_REFERENCE_WORKERS = 16

@@ -4,10 +4,10 @@ import threading
 import time
 from pathlib import Path
 
-from harness.config import Limits
 from harness.engine import Setup
 from harness.running.devices import Device, other_use
 from harness.running.process import Worker, start_together
+from harness.schema import Limits
 
 # Each takes several GiB of the host's memory, and of the device's while it warms up.
 _MAX_STARTED_TOGETHER = 8

@@ -12,7 +12,6 @@ from typing import Any
 import submitit
 
 from harness import disk
-from harness.config import Config
 from harness.dataset import Dataset, longest_first
 from harness.engine import Setup
 from harness.errors import InputError, tell
@@ -21,6 +20,7 @@ from harness.running.devices import choose_devices, cpu_devices
 from harness.running.jobs import TimeVariants
 from harness.running.local import run_here, slots_on
 from harness.running.progress import Progress
+from harness.schema import Config
 from harness.store.records import Failure
 
 _POLL_S = 2.0

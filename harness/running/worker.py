@@ -12,13 +12,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from harness.config import Protocol
 from harness.disk import code_sha256
 from harness.engine import Engine, Setup, Source
 from harness.errors import InputError, first_line, redact
 from harness.processes import end_with_parent, import_quickly, logged
 from harness.running import memory
 from harness.running.usage import Usage
+from harness.schema import Protocol
 
 _TRITON_CACHE = "TRITON_CACHE_DIR"
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from harness.config import Gates
 from harness.plurals import counted
+from harness.schema import Gates
 from harness.scores import accuracy
 from harness.scores.comparison import Comparison
 from harness.scores.identity import Difference

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.config import Gates
+from harness.schema import Gates
 from harness.store.records import NOISE_ORDER, DatasetResult, Predictions, WayCheck, prediction_key
 from harness.store.run import Run
 from harness.store.schema import optional

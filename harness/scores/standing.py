@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from harness.config import Protocol
+from harness.schema import Protocol
 from harness.scores import elo, speed
 from harness.scores.accuracy import Change
 from harness.store.experiment import PoolKind

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from harness.config import Gates, Protocol, WeightsKind
 from harness.dataset import Dataset
 from harness.errors import Status
+from harness.schema import Gates, Protocol, WeightsKind
 from harness.scores import cautions, evidence, gates, identity, speed, timing
 from harness.scores.cautions import Hardware
 from harness.scores.comparison import Comparison, compare, peak_memory, short_of_memory

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.config import AUTO
+from harness.schema import AUTO
 from harness.scores import estimates, speed
 from harness.scores.estimates import ALPHA, Estimate
 from harness.scores.speed import Speedup, Verdict

@@ -4,8 +4,8 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.config import Gates, GraphMode, Protocol, WeightsKind
 from harness.dataset import Dataset
+from harness.schema import Gates, GraphMode, Protocol, WeightsKind
 from harness.store.schema import canonical, optional
 
 FORMAT_VERSION = 4

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from harness.config import AUTO
+from harness.schema import AUTO
 from harness.store.experiment import Experiment
 from harness.store.records import DatasetResult
 from harness.store.schema import canonical, to_json

@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 
 from harness import disk
-from harness.config import AUTO
 from harness.dataset import Dataset
 from harness.errors import InputError
+from harness.schema import AUTO
 from harness.store import migration, profiles
 from harness.store.experiment import FORMAT_VERSION, Experiment
 from harness.store.fingerprint import differences

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from harness.config import WeightsKind
 from harness.errors import InputError
+from harness.schema import WeightsKind
 from harness.store.fingerprint import (
     field_differences,
     loaded_weights,

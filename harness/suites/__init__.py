@@ -6,9 +6,9 @@ import importlib
 
 from tqdm import tqdm
 
-from harness.config import Config
 from harness.dataset import SCALING, Dataset
 from harness.errors import InputError
+from harness.schema import Config
 from harness.suites import subsets
 from harness.suites.listing import Listing
 from harness.suites.staging import stage

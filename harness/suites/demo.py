@@ -6,8 +6,8 @@ from typing import Any
 
 from sklearn import datasets
 
-from harness.config.schema import SplitSuite as Settings
 from harness.dataset import FOLDS
+from harness.schema import SplitSuite as Settings
 from harness.suites.listing import Listing, Table
 
 _MAX_ROWS = 240

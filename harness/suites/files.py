@@ -9,8 +9,8 @@ from typing import Annotated
 import pandas as pd
 from pandas.io.common import infer_compression
 
-from harness.config.schema import PROBLEM_TYPES, TEXT, TEXTS, OneOf, SplitSuite
 from harness.errors import InputError, tell
+from harness.schema import PROBLEM_TYPES, TEXT, TEXTS, OneOf, SplitSuite
 from harness.suites import text
 from harness.suites.delimited import loosely, read_cells
 from harness.suites.folds import folds_from_test_rows

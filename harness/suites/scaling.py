@@ -7,9 +7,9 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from harness.config.schema import PROBLEM_TYPES, Count, OneOf, SplitSuite
 from harness.dataset import FOLDS
 from harness.errors import InputError
+from harness.schema import PROBLEM_TYPES, Count, OneOf, SplitSuite
 from harness.suites.limits import MIN_ROWS, check_size
 from harness.suites.listing import Listing, Table
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.config.schema import Seed, Suite
+from harness.schema import Seed, Suite
 from harness.suites.catalog import CatalogEntry, catalog
 from harness.suites.folds import make_folds
 from harness.suites.listing import Listing, Table

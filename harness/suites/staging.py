@@ -11,10 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from harness import disk
-from harness.config import Config, Protocol
-from harness.config.schema import SplitSuite
 from harness.dataset import ROWS_FILE, TABLE_FILE, TARGET, Dataset, Split
 from harness.errors import InputError
+from harness.schema import Config, Protocol, SplitSuite
 from harness.store.schema import from_json, to_json
 from harness.suites.catalog import catalog
 from harness.suites.columns import as_feature, as_target, check_features, described, finite

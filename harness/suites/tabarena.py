@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from unittest import mock
 
 from harness.assets.openml_cache import OpenMLCache
-from harness.config import Suite
 from harness.errors import InputError, redact
 from harness.processes import spare_homes
+from harness.schema import Suite
 from harness.suites.catalog import catalog
 from harness.suites.listing import Listing, Table
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import pandas as pd
 
-from harness.config.schema import OneOf
 from harness.errors import InputError
+from harness.schema import OneOf
 from harness.suites.delimited import check_file, loosely, read_cells
 from harness.suites.parquet import is_parquet, read_parquet
 from harness.suites.values import typed_columns

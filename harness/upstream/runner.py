@@ -19,9 +19,9 @@ from tabarena.benchmark.task.in_memory import InMemoryTaskWrapper
 from tabarena.benchmark.task.user_task import UserTask
 from tabarena.utils.config_utils import ConfigGenerator
 
-from harness.config import Protocol
 from harness.dataset import Dataset, task_of
 from harness.engine import ARTIFACTS
+from harness.schema import Protocol
 
 PHASES = [
     (AbstractExecModel, "fit", "fit"),

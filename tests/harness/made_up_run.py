@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from harness.config import Gates, WeightsKind
 from harness.dataset import Dataset, Split
+from harness.schema import Gates, WeightsKind
 from harness.store.experiment import (
     Experiment,
     ModelRecord,

@@ -33,7 +33,7 @@ def test_a_wheel_carries_its_configs_its_page_and_its_commit(tmp_path):
     )
     assert output.startswith(str(tmp_path / "site"))
     assert "4 datasets, 12 splits" in output
-    assert (tmp_path / "site" / "harness" / "report" / "page.html").is_file()
+    assert (tmp_path / "site" / "harness" / "reporting" / "page.html").is_file()
     if (ROOT / ".git").exists():
         assert commit_of(ROOT, "HEAD") in output
 

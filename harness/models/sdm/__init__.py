@@ -4,8 +4,8 @@ import enum
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from harness.config.schema import Count, Model, OneOf
 from harness.errors import InputError
+from harness.schema import Count, Model, OneOf
 from harness.spec import ModelSpec, Package
 
 
@@ -43,6 +43,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 @dataclass(kw_only=True)
 class Settings(Model):
+    inference: str = Inference.FITTED_RECIPE.value
     num_estimators: Count = 8
     estimator_batch_size: int | str | None = None
     """A number, or `nvidia`. By default derived from the device's total memory."""

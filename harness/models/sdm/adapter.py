@@ -19,7 +19,7 @@ class Adapter(AbstractModel):
         classes = None if self.problem_type == "regression" else self.num_classes
         # The fit stays with the predictor, on the device. A bag uses one at a time, then refits.
         predictor.forget_fit()
-        predictor.latest = predictor.fit(X, y, classes, str(predictor.settings.inference))
+        predictor.latest = predictor.fit(X, y, classes, predictor.settings.inference)
         self._number = predictor.fits = predictor.fits + 1
 
     def prepare_for_inference(self) -> None:

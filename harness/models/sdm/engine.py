@@ -13,7 +13,6 @@ from harness.acceleration.compiler import NO_COMPILER
 from harness.acceleration.fusion.conditions import triton_lacks
 from harness.acceleration.upstream import recipe
 from harness.acceleration.upstream.misfit import Misfit, is_ours
-from harness.config import GraphMode, Protocol
 from harness.dataset import TARGET, Dataset
 from harness.engine import Setup, Weights
 from harness.errors import InputError, first_line
@@ -24,6 +23,7 @@ from harness.models.sdm.graphs import Graphs
 from harness.models.sdm.predictor import Predictor
 from harness.processes import logged
 from harness.profiling.labels import Labels
+from harness.schema import GraphMode, Protocol
 from harness.store.schema import to_json
 from harness.upstream import runner, sdm
 from harness.upstream.runner import Experiment, Task
@@ -169,7 +169,7 @@ class SdmEngine:
 
     def _check_way(self) -> None:
         """`fitted_recipe` stands in for the model's own call, so it must give that call's bits."""
-        way, mend = str(self._settings.inference), "Give model.inference=stateless."
+        way, mend = self._settings.inference, "Give model.inference=stateless."
         if way == Inference.STATELESS:
             return
         for task in self._models:

@@ -10,8 +10,8 @@ from harness.acceleration import handle
 from harness.acceleration.fusion import Fusion
 from harness.acceleration.replay.calls import CACHED_PREDICT, CALL, PREDICT
 from harness.acceleration.upstream.misfit import Part
-from harness.config import GraphMode
 from harness.errors import InputError
+from harness.schema import GraphMode
 from harness.store.records import FusionRecord, GraphEvent, LayoutRecord, LayoutState
 from harness.upstream import sdm
 

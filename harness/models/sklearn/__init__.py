@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from harness.config import Model
 from harness.errors import InputError
+from harness.schema import Model
 from harness.spec import ModelSpec, Package
 
 KEYS = {"classification": "classifier", "regression": "regressor"}

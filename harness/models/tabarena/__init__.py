@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from harness.config import Model
 from harness.errors import InputError
+from harness.schema import Model
 from harness.spec import ModelSpec
 
 

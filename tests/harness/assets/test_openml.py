@@ -20,9 +20,9 @@ from harness.assets import downloads
 from harness.assets.downloads import DownloadError
 from harness.assets.official_pool import pool_file
 from harness.assets.openml_cache import OpenMLCache
-from harness.config import Config, Limits
 from harness.config.compose import compose
 from harness.errors import InputError
+from harness.schema import Config, Limits
 from tests.harness.assets.loopback import Loopback
 from tests.harness.conftest import FAKE
 

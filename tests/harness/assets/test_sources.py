@@ -9,10 +9,10 @@ import pytest
 from harness import disk
 from harness.assets.git import git
 from harness.assets.sources import Sources
-from harness.config import Variant
 from harness.config.compose import compose
 from harness.errors import InputError
 from harness.models.sdm import PACKAGE
+from harness.schema import Variant
 from tests.harness.repositories import Repository
 
 

@@ -119,7 +119,10 @@ def test_old_releases_give_the_newest_ones_bits_on_few_valued_numbers(lab, monke
 @pytest.mark.slow
 def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run, thin_source):
     repo, source = thin_source
-    slow = "import time; time.time = lambda now=time.time: now() + 9; return out"
+    slow = (  # Each prediction puts the runner's clock forward.
+        "import time, tabarena.utils.time_utils as t; t.late = getattr(t, 'late', 0) + 9; "
+        "t.Timer.__init__.__defaults__ = (lambda: time.time() + t.late, True); return out"
+    )
     repo.branch("slow", {MODEL_FILE: source + PATCH.format(slow)})
     repo.branch("off", {MODEL_FILE: source + PATCH.format("return out * 1.0001")})
     with pytest.MonkeyPatch.context() as patch:

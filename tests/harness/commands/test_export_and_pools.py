@@ -135,7 +135,7 @@ def test_an_export_takes_seeded_weights_and_synthetic_data_only_if_asked(lab):
 
 def test_an_export_says_what_a_folder_lacks(lab):
     export = "--out", lab.folder / "raw", "--allow-seeded"
-    older = shutil.copytree(ROOT / "tests/harness/format-1", lab.folder / "older")
+    older = shutil.copytree(ROOT / "tests/harness/store/format-1", lab.folder / "older")
     assert json.loads((older / "run.json").read_text())["format_version"] == 1
     assert lab.harness("export", older, *export) == 2
     assert "did not record task ids or classes" in lab.output

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from harness.config import Config, Variant
 from harness.config.compose import compose
 from harness.config.models import arms
+from harness.schema import Config, Variant
 from tests.conftest import ROOT
 
 

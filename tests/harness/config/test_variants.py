@@ -12,7 +12,7 @@ from tests.harness.conftest import FAKE
 
 TOY = """
 import dataclasses
-from harness.config import Model
+from harness.schema import Model
 from harness.spec import ModelSpec
 @dataclasses.dataclass(kw_only=True)
 class Settings(Model):

@@ -6,9 +6,9 @@ import shlex
 import numpy as np
 import pytest
 
-from harness.config import Gates
 from harness.reporting import markdown
 from harness.reporting.heading import title
+from harness.schema import Gates
 from harness.scores import accuracy
 from harness.scores.speed import Verdict
 from harness.scores.summary import summarise

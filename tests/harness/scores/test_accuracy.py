@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from harness.config import Gates
 from harness.reporting import heading, markdown, plots
+from harness.schema import Gates
 from harness.scores import identity
 from harness.scores.summary import summarise
 from tests.harness.made_up_run import run_in_memory

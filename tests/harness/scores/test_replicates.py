@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from harness.config import Gates
 from harness.reporting import wording
+from harness.schema import Gates
 from harness.scores import timing
 from harness.scores.summary import summarise
 from tests.harness.made_up_run import run_in_memory

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from harness.config import Gates
+from harness.schema import Gates
 from harness.scores import elo, estimates, identity, speed
 from harness.scores.summary import summarise
 from harness.store.loading import load_run

@@ -4,8 +4,8 @@ import pytest
 
 from harness.assets.environments import find_environment
 from harness.assets.git import Mirror, git
-from harness.config import Variant
 from harness.errors import InputError
+from harness.schema import Variant
 from harness.store.fingerprint import field_differences
 from tests.harness.repositories import Repository
 

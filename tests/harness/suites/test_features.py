@@ -67,6 +67,7 @@ def test_every_kind_of_column_gives_the_features_that_it_gives_unstaged(tmp_path
         config = compose(["suite=files", f"suite.table={path}", "suite.target=y"])
         listings, given = suites.select(config), pd.read_parquet(path).drop(columns="y")
         given["labels"] = given["labels"].astype("category")  # Its gaps stay gaps.
+        given["ordered"] = given["ordered"].astype("category")
     staged = as_the_runner_gets_it(*suites.prepare(config, listings), config)
     for (name, column), (_, kept) in zip(given.items(), staged.items(), strict=True):
         found, expected = (features(each.to_frame("x")) for each in (kept, column))

@@ -74,7 +74,7 @@ def main() -> None:
             for each in cache.stats():
                 counts = f"{each.replays} of {each.calls} replayed"
                 print(f"  {part}: {counts}, {each.capture_ms:.0f} ms to capture; {each.reason}")
-        blocks = handle.fusion.stats() if handle.fusion else []
+        blocks = handle.fused_stats()
         print(
             f"  fused: {sum(each.state is State.KEPT for each in blocks)} of {len(blocks)} modules"
         )

@@ -4,6 +4,7 @@ from graphcache.cache import GraphCache
 from graphcache.context import opaque, unwatched
 from graphcache.errors import GraphCacheWarning
 from graphcache.policy import Payback, Policy, Trial
+from graphcache.runtime.memory import SharedMemory
 from graphcache.stats import LayoutStats, State
 from graphcache.tensors.read_only import ReadOnly
 
@@ -14,6 +15,7 @@ __all__ = [
     "Payback",
     "Policy",
     "ReadOnly",
+    "SharedMemory",
     "State",
     "Trial",
     "opaque",

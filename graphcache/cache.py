@@ -1,6 +1,5 @@
 """The public wrapper."""
 
-import copy
 import threading
 import types
 import warnings
@@ -13,12 +12,13 @@ from torch.nn import Module
 
 from graphcache.backends.base import Backend
 from graphcache.backends.cuda import CudaBackend
-from graphcache.context import REACHES, Scope, current
+from graphcache.context import REACHES, Opaque, Scope, current
 from graphcache.errors import Declined, GraphCacheWarning
 from graphcache.key import Call, check_context
 from graphcache.policy import Payback, Policy, Trial
 from graphcache.runtime import idle
 from graphcache.runtime.dispatcher import Dispatcher
+from graphcache.runtime.memory import SharedMemory
 from graphcache.runtime.target import Target
 from graphcache.runtime.weights import Weights
 from graphcache.stats import LayoutStats, Timing
@@ -54,6 +54,7 @@ class GraphCache:
             past this share of the device's memory.
         max_recording_share: A recording keeps every intermediate result until the call ends. It
             is given up where those would take more than this share. By default `max_memory_share`.
+        memory: A `SharedMemory`, in which graphs overwrite each other's intermediate results.
         verify: Also runs every Nth replay eagerly, and compares the two. On a
             difference it warns, answers with the eager result and drops the graph.
         warn: Warns once if many calls have passed and none was replayed.
@@ -75,6 +76,7 @@ class GraphCache:
         verify: int = 0,
         warn: bool = True,
         max_recording_share: float | None = None,
+        memory: SharedMemory | None = None,
     ) -> None:
         if not callable(target):
             raise TypeError(f"GraphCache wraps a module or a function, not {type(target).__name__}")
@@ -85,7 +87,7 @@ class GraphCache:
                 raise ValueError(f"{name} must be in (0, 1], not {share}")
         if not isinstance(verify, int) or verify < 0:
             raise ValueError(f"verify must be a whole number of replays, or 0, not {verify}")
-        self._verify, self._warn = verify, warn
+        self._verify, self._warn, self._shared = verify, warn, memory
         self._module = target if isinstance(target, Module) else None
         self._function = target if self._module is None else vars(target).get("forward")
         if isinstance(self._function, GraphCache):
@@ -116,7 +118,7 @@ class GraphCache:
                 return self._function(*args, **kwargs)
             return type(self._module).forward(self._module, *args, **kwargs)  # type: ignore[union-attr,arg-type]
         if current.tracer is not None:
-            return current.tracer.opaque_step(self, args, kwargs, apart=True)
+            return current.tracer.opaque_step(self, args, kwargs, Opaque.CACHE)
         # A graph has one set of buffers, so a second thread or a recursive call runs eagerly.
         if not self._lock.acquire(blocking=False):
             return self._bypass("the cache is serving another call", args, kwargs)
@@ -168,13 +170,22 @@ class GraphCache:
             if self._dispatcher is None:
                 return []
             self._dispatcher.target.timings.read()
-            return copy.deepcopy(self._layouts())
+            return [layout.copy() for layout in self._layouts()]
 
     @property
     def held_bytes(self) -> int:
         """The device memory that this cache's graphs hold now."""
         entries = self._dispatcher.target.entries.with_graphs() if self._dispatcher else []
         return sum(graph.nbytes for entry in entries if (graph := entry.graph))
+
+    @property
+    def replays(self) -> int:
+        return self._dispatcher.replayer.replays if self._dispatcher else 0
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether a recording was given up at `max_recording_share`."""
+        return self._dispatcher is not None and self._dispatcher.target.overflowed
 
     @property
     def refusals(self) -> set[str]:
@@ -207,7 +218,7 @@ class GraphCache:
         self._start_empty()
 
     def _start_empty(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = self._shared.lock if self._shared else threading.Lock()
         self._weights = None
         self._forget()
 
@@ -259,13 +270,13 @@ class GraphCache:
             device_type = self._backend.device_type
             code = [self.__wrapped__]
             self._weights = self._weights or Weights(self._modules, self._module, device_type, code)
-            options = self._guarded, *self._shares, self._verify
+            options = self._guarded, *self._shares, self._verify, self._shared
             self._dispatcher = Dispatcher(
                 Target(self.__wrapped__, self._weights, self._policy, self._backend, *options)
             )
         self._dispatcher.check_hooks(recheck=self._calls % idle.SAMPLED_CALLS == 0)
         self._fruitless += 1
-        if idle.rests(self._fruitless) and current.watch is None and not self._has_replayed():
+        if idle.rests(self._fruitless) and current.watch is None and not self.replays:
             raise Declined(idle.RESTING)
         try:
             return self._dispatcher, Call(args, kwargs, self._backend, self._guarded)
@@ -281,18 +292,18 @@ class GraphCache:
 
     def _hold_group(self, timing: Timing) -> None:
         """A group's calls are of one size, so all are compute-bound if one is."""
-        if not self.held_bytes and (reason := self._policy.hold_pieces(timing)):
+        if not self._has_graphs() and (reason := self._policy.hold_pieces(timing)):
             self._held_groups[self._group] = reason
+
+    def _has_graphs(self) -> bool:
+        return bool(self._dispatcher and self._dispatcher.target.entries.with_graphs())
 
     def _layouts(self) -> list[LayoutStats]:
         entries = self._dispatcher.target.entries.by_key.values() if self._dispatcher else ()
         return [entry.stats for entry in entries]
 
-    def _has_replayed(self) -> bool:
-        return self._dispatcher is not None and self._dispatcher.replayer.replays > 0
-
     def _warn_if_idle(self) -> None:
-        if not self._has_replayed():
+        if not self.replays:
             self._warn = False
             why = idle.explain(self._layouts(), self.bypassed, self._guarded)
             warnings.warn(

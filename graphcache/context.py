@@ -1,5 +1,6 @@
 """What a call knows of the cached call around it."""
 
+import enum
 import functools
 import threading
 from collections.abc import Callable, Iterable
@@ -32,6 +33,14 @@ class Scope:
     nested: bool = False
 
 
+class Opaque(enum.Enum):
+    """The kinds of call that a recording does not look into."""
+
+    CACHE = "another cache, which runs between the graphs"
+    KERNEL = "sees the recorded values once a guard has failed"
+    TOTAL_KERNEL = "takes any values"
+
+
 class Recording(Protocol):
     """A tracer, as the functions that it calls see it."""
 
@@ -44,7 +53,7 @@ class Recording(Protocol):
     def alias(self, made: Tensor, source: Tensor) -> None: ...
 
     def opaque_step(
-        self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], apart: bool
+        self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], step: Opaque
     ) -> Any: ...
 
 
@@ -74,17 +83,19 @@ class _Current(threading.local):
 current = _Current()
 
 
-def opaque(function: Callable[P, R]) -> Callable[P, R]:
+def opaque(function: Callable[P, R], *, any_values: bool = False) -> Callable[P, R]:
     """Marks a pure function that a guarded cache captures whole, without looking inside.
 
-    This is for kernels that bypass torch's dispatcher, such as Triton's.
+    This is for kernels that bypass torch's dispatcher, such as Triton's. If `any_values` are safe
+    for it, as none is an index, a graph need not keep the recorded ones for a guard's failure.
     """
+    kind = Opaque.TOTAL_KERNEL if any_values else Opaque.KERNEL
 
     @functools.wraps(function)
     def step(*args: Any, **kwargs: Any) -> Any:
         if current.tracer is None:
             return function(*args, **kwargs)
-        return current.tracer.opaque_step(function, args, kwargs, apart=False)
+        return current.tracer.opaque_step(function, args, kwargs, kind)
 
     return step
 

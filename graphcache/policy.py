@@ -91,6 +91,7 @@ class Payback(Trial):
         one_will_do = calls_left is not None and (
             layout.guarded or ratios.cost <= self.max_loss * calls_left
         )
+        one_will_do |= layout.guarded and ledger.lost_ms < 0  # Savings so far pay for the risk.
         if timing is None or not (settled or one_will_do):
             return Decision(State.WATCHING, "has not repeated enough")
         if is_compute_bound(timing, layout.guarded):

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 _TIMINGS_KEPT = 8
 
@@ -77,6 +77,9 @@ class LayoutStats:
         if self.fastest is None or not self.replay_ms:
             return 0.0
         return self.fastest.device_ms - min(self.replay_ms)
+
+    def copy(self) -> "LayoutStats":
+        return replace(self, eager_ms=[*self.eager_ms], replay_ms=[*self.replay_ms])
 
     def add_eager(self, timing: Timing) -> None:
         self.eager_ms = [*self.eager_ms, timing.device_ms][-_TIMINGS_KEPT:]

@@ -7,8 +7,10 @@ if TYPE_CHECKING:
     from harness.acceleration.handle import accelerate  # noqa: F401
     from harness.api import *  # noqa: F403
 
-_COMMANDS = "benchmark bisect compare diff export history load merge prefetch profile references"
-_HOMES = dict.fromkeys([*_COMMANDS.split(), "report", "run", "InputError"], "api")
+_COMMANDS = "benchmark bisect compare diff export history latency load locate merge prefetch"
+_HOMES = dict.fromkeys(
+    [*_COMMANDS.split(), "profile", "references", "report", "run", "InputError"], "api"
+)
 _HOMES |= dict.fromkeys(("Result", "Results", "Run"), "commands.results")
 _HOMES["accelerate"] = "acceleration.handle"
 __all__ = sorted(_HOMES)

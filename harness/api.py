@@ -39,6 +39,16 @@ def compare(repo: Where, *words: str, **options: Unpack[Options]) -> Any:
     return _configured("compare", repo, words, **options)
 
 
+def latency(*words: str, repo: Where | None = None, **options: Unpack[Options]) -> Any:
+    """Fit once, and time streams of requests."""
+    return _configured("latency", repo, words, **options)
+
+
+def locate(*words: str, repo: Where | None = None, **options: Unpack[Options]) -> "Result":
+    """Find the first torch module whose output differs between variants."""
+    return _configured("locate", repo, words, **options)
+
+
 def profile(*words: str, repo: Where | None = None, **options: Unpack[Options]) -> "Result":
     """Show where the time goes."""
     return _configured("profile", repo, words, **options)

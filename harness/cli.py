@@ -38,6 +38,8 @@ COMMANDS: dict[Callable[..., Any], Arguments] = {
     api.run: _CONFIG,
     api.benchmark: _CONFIG,
     api.compare: _refs("BASE HEAD"),
+    api.latency: _refs("BASE HEAD", required=False),
+    api.locate: _refs("BASE HEAD", required=False),
     api.profile: _refs("BASE HEAD", required=False),
     api.bisect: _refs("GOOD BAD"),
     api.history: _refs("GOOD..HEAD"),
@@ -59,6 +61,8 @@ _EXAMPLES = """examples:
   harness compare --repo ../my-model main..my-branch replicates=auto
   harness history --repo ../my-model v0.2.1..main out=results/nightly subset=lite
   harness run model=sklearn model.regressor=sklearn.linear_model.Ridge model.params.alpha=2
+  harness latency model=tabicl 'datasets=[churn]' 'latency.rows=[1,64]'
+  harness run 'models=[kumo,LightGBM,RandomForest]'
   harness run +variants.bf16.model.precision=bf16 'candidates=[bf16]'
   harness run --multirun model.num_estimators=2,4,8 'candidates=[]'
 

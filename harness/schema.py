@@ -52,6 +52,8 @@ class Protocol(enum.StrEnum):
     """One fit on all training rows."""
     BAGGED = "bagged"
     """The leaderboard's: eight fits, each of which predicts the rows that it left out."""
+    REQUESTS = "requests"
+    """`harness latency`'s: one fit, then a stream of requests."""
 
 
 @dataclass(kw_only=True)
@@ -60,6 +62,8 @@ class Suite:
     label: str = field(default="official", metadata=TEXT)
     """What kind of data this is. Every figure carries it."""
     default_weights: str = "pretrained"
+    metric: str | None = None
+    """One of AutoGluon's. By default TabArena's: `roc_auc`, `log_loss` or `rmse`."""
 
     @property
     def data(self) -> str:
@@ -161,6 +165,19 @@ class Gates:
 
 
 @dataclass(kw_only=True)
+class Latency:
+    rows: list[Count] = field(default_factory=lambda: [1, 8, 64, 512])
+    """Of a request. Each size gets a stream, and a mixed stream draws from all."""
+    mixed_up_to: Annotated[int, Interval(gt=1, le=128)] | None = None
+    """Has the mixed stream draw from every size up to this."""
+    requests: Annotated[int, Interval(gt=0, le=10_000)] = 200
+    """In each stream."""
+    warm_up: bool = False
+    """Shows every variant each of a stream's sizes first, untimed."""
+    seed: Seed = 0
+
+
+@dataclass(kw_only=True)
 class Limits:
     split_s: Seconds = 1800.0
     """A worker that takes longer over one split counts as hung."""
@@ -197,6 +214,7 @@ class Config:
     """Per dataset, counted from its first."""
     protocol: Annotated[str, OneOf(*map(str, Protocol))] = "outer"
     """`outer` fits once; `bagged`, as the leaderboard does, on eight folds."""
+    latency: Latency = field(default_factory=Latency)
     baseline: str = "eager"
     """By default the first of the model's own variants."""
     candidates: list[str] = field(default_factory=list)
@@ -209,6 +227,8 @@ class Config:
     replicates: int | str = 1
     """Fresh processes in which each variant is timed, or `auto` for as many as it takes."""
     model: Model = field(default_factory=Model)
+    models: list[str] | None = field(default=None, metadata=TEXTS)
+    """To rank against each other: options of `model`, TabArena's methods or dotted names."""
     check_ways: bool = False
     """Also checks, untimed, the ways to predict that are not timed. `compare` turns it on."""
     threads: Count | None = None

@@ -12,6 +12,12 @@ from harness.errors import InputError
 from harness.schema import Model
 
 _MODELS = "harness.models"
+ACCELERATED: dict[str, dict[str, Any]] = {
+    "eager": {},
+    "graph_full": {"graph": "full"},
+    "graph_fused": {"graph": "full", "fused": True},
+}
+"""The variants of any model that holds a torch module."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,10 @@ class ModelSpec:
     """Whether its engine acts on a variant's `graph` and `fused`."""
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: {"default": {}})
     """What runs unless the user names others. The baseline comes first."""
+    other_variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Those that run only where `baseline` or `candidates` names them."""
+    serving_way: str | None = None
+    """The way to predict that `harness latency` takes by default."""
     on_leaderboard: str | None = None
     """A sentence for reports that set its Elo beside published ones."""
     refine: Callable[[Any], "ModelSpec"] | None = None

@@ -21,7 +21,7 @@ class Stopwatch(Protocol):
 
 
 class Pool(Protocol):
-    """Graphs that share memory, and so must replay in the order of their capture."""
+    """A graph may write to any of its memory that was free when that graph was captured."""
 
     def keep(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Exact copies in the pool's own memory."""

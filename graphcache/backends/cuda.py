@@ -53,6 +53,7 @@ class CudaPool:
         self._device = device
         self._graphs: list[torch.cuda.CUDAGraph] = []
         self._pool: Any = None
+        self._measured_at, self._nbytes = -1, 0
         with torch.cuda.device(device):
             self._pool = torch.cuda.MemPool()
 
@@ -83,8 +84,11 @@ class CudaPool:
     def nbytes(self) -> int:
         # Not `MemPool.snapshot`: in torch 2.11 it drops a reference to the pool's id, which
         # damages the heap once ids outgrow Python's shared small integers.
-        segments = torch.cuda.memory_snapshot()
-        return sum(s["total_size"] for s in segments if s["segment_pool_id"] == self._pool.id)
+        made = torch.cuda.memory_stats_as_nested_dict(self._device)["reserved_bytes"]["all"]
+        if made["allocated"] != self._measured_at:  # A snapshot lists every block of the process.
+            own = (s for s in torch.cuda.memory_snapshot() if s["segment_pool_id"] == self._pool.id)
+            self._measured_at, self._nbytes = made["allocated"], sum(s["total_size"] for s in own)
+        return self._nbytes
 
     def release(self) -> None:
         if self._pool is not None:

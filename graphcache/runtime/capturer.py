@@ -99,6 +99,7 @@ class Capturer:
             recording = tracer.tape, call, tracer.outputs, tracer.checks
             self._build(entry, call, GuardedGraph, recording, extra_ms)
             return result
+        target.overflowed |= unsafe == TOO_LARGE
         if unsafe and unsafe != TOO_LARGE:
             entry.refuse(unsafe)
         else:
@@ -119,7 +120,7 @@ class Capturer:
         target, started = self._target, self._target.clock()
         failure, culprit = None, None
         try:
-            entry.graph = graph = kind(call, target.weights.tensors, target.backend)
+            entry.graph = graph = kind(call, target.weights.tensors, target.memory_for(call))
             graph.capture(*source)
         except Declined as refusal:
             failure = str(refusal)
@@ -130,10 +131,13 @@ class Capturer:
             entry.graph = None
             raise
         # Outside the handlers, whose tracebacks keep tensors of the pool alive.
+        if entry.graph is not None:
+            entry.graph.measure()
         if failure is None:
             entry.stats.steps_apart, entry.stats.pool_bytes = graph.steps_apart, graph.nbytes
             entry.is_pure = graph.is_pure and kind is PlainGraph
             if not target.entries.make_room(entry, target.budget_bytes(entry)):
+                graph.memory.is_spent = True
                 target.timings.drop_as_too_large(entry, "does not fit in the memory bound")
         elif culprit is not None and culprit not in self._apart and len(self._apart) < _MAX_APART:
             self._apart.add(culprit)

@@ -36,6 +36,8 @@ class Dispatcher:
         target = self.target
         target.timings.read()
         target.timings.judge()
+        if target.shared is not None:
+            target.entries.leave_spent_memory()
         entry, decision = self._find(call, scope)
         if self._needs_weights(entry, call, scope, decision):
             if entry.stats.state is State.KEPT and entry.graph and entry.graph.is_pure:

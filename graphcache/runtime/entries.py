@@ -73,13 +73,21 @@ class Entries:
 
     def make_room(self, entry: Entry, budget_bytes: int) -> bool:
         """Evicts older graphs for the entry's. False, and no eviction, if that would not do."""
-        others = [e for e in self.with_graphs() if e is not entry and e.device == entry.device]
+        assert entry.graph is not None
+        memory = entry.graph.memory  # A graph that shares it would free nothing.
+        alike = (each for each in self.with_graphs() if each.device == entry.device)
+        others = [each for each in alike if each.graph and each.graph.memory is not memory]
         evictable = sum(other.stats.pool_bytes for other in others)
         if bytes_held_on(entry.device) - evictable > budget_bytes:
             return False
         while others and bytes_held_on(entry.device) > budget_bytes:
             others.pop(0).on(Event.DROP, "made room for a newer graph")
         return True
+
+    def leave_spent_memory(self) -> None:
+        for entry in self.by_key.values():
+            if entry.graph is not None and entry.graph.memory.is_spent:
+                entry.on(Event.EVICT, "to be captured again, in new shared memory")
 
     def release_graphs(self, reason: str) -> None:
         for entry in self.with_graphs():

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphcache.backends.base import Backend
 from graphcache.context import current
 from graphcache.errors import CHANGES_ARGUMENTS, UNSEEDED_DRAW, WRITES_TO_INPUTS, Declined
 from graphcache.key import Call
+from graphcache.runtime.memory import Memory
 from graphcache.runtime.outputs import Outputs
 from graphcache.tensors.layout import Buffers, storage_of
 from graphcache.tensors.pytree import Skeleton, flatten_result
@@ -29,24 +29,31 @@ def bytes_held_on(device: torch.device) -> int:
 
 
 class Graph:
-    """Subclasses fill the pool in `capture`."""
+    """Subclasses fill its memory in `capture`."""
 
     is_pure = True
     """Whether a replay changes nothing outside, so that it may be thrown away."""
     steps_apart = 0
+    _is_released = False
     _skeleton: Skeleton
 
-    def __init__(self, call: Call, weights: Sequence[Tensor], backend: Backend) -> None:
+    def __init__(self, call: Call, weights: Sequence[Tensor], memory: Memory) -> None:
         self.device = call.device
-        self.nbytes = 0
         self._weights = list(weights)
         # A replaced weight's address must not be reused while a replay may still read it.
-        self._memory = [weight.detach() for weight in weights]
+        self._storages = [weight.detach() for weight in weights]
         self._values: list[Any] = []
         self._inputs = Buffers([])
         self._outputs: Outputs | None = None
-        self._pool = backend.pool(call.device)
+        self.memory, self._share = memory, memory.join()
         _alive.add(self)
+
+    @property
+    def nbytes(self) -> int:
+        return self._share.nbytes
+
+    def measure(self) -> None:
+        self.memory.measure(self._share)
 
     def launch(self, call: Call) -> None:
         """Sets the device to work, so that the host may check the weights meanwhile."""
@@ -56,14 +63,15 @@ class Graph:
         raise NotImplementedError
 
     def release(self) -> None:
-        self.nbytes = 0
-        # The pool frees only what no tensor points into any more.
+        # A pool frees only what no tensor points into any more.
         self._values.clear()
-        self._inputs, self._outputs, self._weights, self._memory = Buffers([]), None, [], []
-        self._pool.release()
+        self._inputs, self._outputs, self._weights, self._storages = Buffers([]), None, [], []
+        if not self._is_released:
+            self._is_released = True
+            self.memory.leave(self._share)
 
     def __del__(self) -> None:
-        if hasattr(self, "_pool"):
+        if hasattr(self, "_share"):
             self.release()
 
     def _result(self, tensors: Sequence[Tensor], call: Call) -> Any:
@@ -77,7 +85,7 @@ class PlainGraph(Graph):
 
     def capture(self, function: Callable[..., Any], call: Call, vetted: bool) -> None:
         """A watch doubles the cost, so a call that was `vetted` eagerly goes without."""
-        self._inputs = Buffers(self._pool.keep(call.inputs.tensors))
+        self._inputs = self.memory.inputs(call.inputs.tensors)
         # Stand-ins, since the function may reshape them in place or give them attributes.
         given = call.with_tensors([tensor.detach() for tensor in self._inputs.tensors])
         was_changed, versions = call.change_detector(given), _versions(given.tensors)
@@ -99,7 +107,7 @@ class PlainGraph(Graph):
         outer, current.watch, queries = current.watch, None, current.capture_queries
         try:
             with patches.watched():
-                self._launch = self._pool.capture(work)
+                self._launch = self.memory.capture(work)
         finally:
             current.watch = outer
         storages = set(map(storage_of, self._inputs.tensors))
@@ -112,7 +120,6 @@ class PlainGraph(Graph):
         self.is_pure, self._skeleton = not watch.wrote, skeletons[0]
         self.operators = watch.operators if current.capture_queries > queries else None
         self._outputs = Outputs(self._values, given.tensors, self._weights)
-        self.nbytes = self._pool.nbytes()
 
     def launch(self, call: Call) -> None:
         self._inputs.fill(call.inputs.tensors)

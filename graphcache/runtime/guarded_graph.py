@@ -58,13 +58,12 @@ class GuardedGraph(Graph):
                 self._stages += [self._piece_call(s) for s in steps if isinstance(s, Piece)]
             else:
                 work = functools.partial(run_steps, list(steps), self._values)
-                self._stages.append(self._pool.capture(work))
+                self._stages.append(self.memory.capture(work))
         self.steps_apart = sum(type(step) is Piece for step in tape.steps)
         self._inputs.fill(call.inputs.tensors)  # Loads its kernels, or a timed replay would.
         self._verify(tape, outputs, checks)
         self._outputs = Outputs(self._results(), inputs, self._weights)
         self._outputs.collect(self._results(), call.inputs.tensors)
-        self.nbytes = self._pool.nbytes()
 
     def launch(self, call: Call) -> None:
         self._inputs.fill(call.inputs.tensors)
@@ -94,14 +93,14 @@ class GuardedGraph(Graph):
 
     def _place(self, tape: Tape, call: Call) -> list[Tensor]:
         """Gives the inputs, the weights and the constants their slots. Returns the inputs."""
-        self._inputs = Buffers(self._pool.keep(call.inputs.tensors))
+        self._inputs = self.memory.inputs(call.inputs.tensors)
         placed = dict(tape.fixed)
         constants = [
             slot
             for slot, tensor in placed.items()
             if tape.storages[slot] is None and tensor.device == self.device and tensor.numel()
         ]
-        placed.update(zip(constants, self._pool.keep([placed[s] for s in constants]), strict=True))
+        placed.update(zip(constants, self.memory.keep([placed[s] for s in constants]), strict=True))
         # Some kernels are chosen by whether an argument requires gradients.
         inputs = [
             Tensor._make_subclass(Tensor, buffer, True) if original.requires_grad else buffer
@@ -112,7 +111,7 @@ class GuardedGraph(Graph):
         return inputs
 
     def _piece_call(self, piece: Piece) -> _PieceCall:
-        return _PieceCall(piece, self._values, Buffers(self._pool.keep(piece.seen_outputs)))
+        return _PieceCall(piece, self._values, Buffers(self.memory.keep(piece.seen_outputs)))
 
     def _guards_hold(self) -> bool:
         return self._flag is None or bool(self._values[self._flag])

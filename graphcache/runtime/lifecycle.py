@@ -15,6 +15,7 @@ class Event(enum.StrEnum):
     UNDECIDED = "the policy wants more timed replays"
     KEEP = "the graph saves more than it takes"
     DROP = "the graph does not pay or fit, is out of date, or differed from eager"
+    EVICT = "the memory that the graph shares is to be freed"
     DECLINE = "no graph would pay, or none would be safe"
 
 
@@ -27,6 +28,7 @@ TRANSITIONS: dict[Event, tuple[tuple[State, ...], State]] = {
     Event.UNDECIDED: ((TRIAL, KEPT),                               TRIAL),
     Event.KEEP:      ((TRIAL, KEPT),                               KEPT),
     Event.DROP:      ((WATCHING, TRIAL, KEPT),                     DROPPED),
+    Event.EVICT:     ((TRIAL, KEPT),                               WATCHING),
     Event.DECLINE:   ((WATCHING, TRIAL, KEPT, DROPPED, DECLINED),  DECLINED),
 }
 # fmt: on

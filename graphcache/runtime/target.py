@@ -10,6 +10,7 @@ from graphcache.errors import HOOKS, SETS_ATTRIBUTES
 from graphcache.key import Call
 from graphcache.policy import Policy
 from graphcache.runtime.entries import Entries, Entry
+from graphcache.runtime.memory import Memory, SharedMemory
 from graphcache.runtime.timings import Timings
 from graphcache.runtime.weights import Weights
 
@@ -26,8 +27,10 @@ class Target:
     max_memory_share: float
     max_recording_share: float
     verify: int
+    shared: SharedMemory | None
     entries: Entries = field(default_factory=Entries)
     refusals: set[str] = field(default_factory=set)
+    overflowed: bool = False
     probed_version: int | None = None
     """Of the weights, when a call last left them alone."""
 
@@ -38,6 +41,11 @@ class Target:
 
     def call(self, call: Call) -> Any:
         return self.function(*call.args, **call.kwargs)
+
+    def memory_for(self, call: Call) -> Memory:
+        if self.shared is None:
+            return Memory(self.backend, call.device, shared=False)
+        return self.shared.on(self.backend, call.device)
 
     def budget_bytes(self, entry: Entry) -> int:
         return int(self.max_memory_share * entry.device_bytes)

@@ -61,7 +61,8 @@ class Timings:
         entry.stats.capture_ms = cost_ms
         self.totals.lost_ms += cost_ms
         timing = entry.stats.fastest
-        if entry.stats.pool_bytes and timing and timing.own_ms and not _was_timed_cold(entry):
+        was_captured = entry.graph is not None or entry.stats.pool_bytes
+        if was_captured and timing and timing.own_ms and not _was_timed_cold(entry):
             self.totals.cost_ratio = cost_ms / timing.own_ms
 
     def judge(self) -> None:

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -67,6 +67,8 @@ _DYNAMIC_OVERLOADS = {
     "narrow.Tensor", "nonzero.out", "nonzero_numpy.default", "repeat_interleave.self_Tensor",
     "tensor_split.tensor_indices_or_sections", "where.default", "bernoulli_.Tensor",
 }  # fmt: skip
+_SIZE_ARGUMENTS = {"one_hot": "num_classes", "repeat_interleave": "output_size"}
+"""Given one of these, the operator reads no data to size its result."""
 
 # They wait for the device, and an attempt to capture one can leave cuSOLVER unusable.
 _BREAK_CAPTURES = {
@@ -111,6 +113,8 @@ class Operator:
     """Whether the host may wait for the device in it."""
     is_idle_if_empty: bool
     """Whether it has done nothing that a replay must repeat, if its result is empty."""
+    size_argument: tuple[int, str] | None
+    """The one that settles its result's shape, which otherwise depends on the data."""
 
 
 _described: dict[int, tuple[Operator, Any]] = {}
@@ -121,6 +125,13 @@ def describe(op: Any) -> Operator:
     if (found := _described.get(id(op))) is None:
         found = _described[id(op)] = _describe(op), op
     return found[0]
+
+
+def as_called(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Operator:
+    about = describe(op)
+    if about.size_argument and (_given(args, kwargs, *about.size_argument) or 0) > 0:
+        return replace(about, kind=Kind.UNLISTED, may_wait=False)
+    return about
 
 
 def _describe(op: Any) -> Operator:
@@ -142,6 +153,7 @@ def _describe(op: Any) -> Operator:
         (i, x.name, x.default_value) for i, x in enumerate(arguments) if x.name in stoppers
     )
     kind = _kind(op, name)
+    sizes = [(i, x.name) for i, x in enumerate(arguments) if x.name == _SIZE_ARGUMENTS.get(name)]
     return Operator(
         name=name,
         kind=kind,
@@ -156,6 +168,7 @@ def _describe(op: Any) -> Operator:
         breaks_captures=name in _BREAK_CAPTURES,
         may_wait=kind in WAITS or kind is Kind.INDEXING or name == "to",
         is_idle_if_empty=kind in _SHAPED_BY_ARGUMENTS and not written,
+        size_argument=sizes[0] if sizes and kind is Kind.DYNAMIC else None,
     )
 
 

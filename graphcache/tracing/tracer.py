@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphcache.context import current
+from graphcache.context import Opaque, current
 from graphcache.cost import RECORDING_SLOWDOWN
 from graphcache.errors import (
     CHANGES_ARGUMENTS,
@@ -31,7 +31,7 @@ from graphcache.tensors.torch_state import (
 from graphcache.tracing import guards, patches
 from graphcache.tracing.intercept import intercepted
 from graphcache.tracing.lowering import Lowering
-from graphcache.tracing.ops import Kind, Operator, describe, is_drawing, tensors_in
+from graphcache.tracing.ops import Kind, Operator, as_called, is_drawing, tensors_in
 from graphcache.tracing.tape import Piece, Slot, Step, Tape
 from graphcache.tracing.tensor_tracker import TensorTracker
 from graphcache.tracing.writes import WriteWatch
@@ -118,15 +118,17 @@ class Tracer:
             self._tracker.add_alias(made, source)
 
     def opaque_step(
-        self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], apart: bool
+        self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], step: Opaque
     ) -> Any:
-        """With `apart`, the step is another cache, and runs between this tape's graphs."""
+        apart = step is Opaque.CACHE
         with self._stepping_aside():
             if self.refusal is None:
                 with self._declining():
                     given = self._opaque_inputs(function, args, kwargs)
                     before = [exact_copy(tensor) for tensor in given.tensors]
-                    slots = [self._tracker.shielded(tensor) for tensor in given.originals]
+                    is_total = step is Opaque.TOTAL_KERNEL
+                    read = self._tracker.readable if is_total else self._tracker.shielded
+                    slots = [*map(read, given.originals)]
             if self.refusal is not None:
                 with intercepted(self._outer_watch):
                     return function(*args, **kwargs)
@@ -159,7 +161,7 @@ class Tracer:
         if not self.listening:
             self._stopped_at_error = False
             return self._execute(op, args, kwargs)
-        about = describe(op)
+        about = as_called(op, args, kwargs)
         self.listening = False
         try:
             if about.draws and is_drawing(about, args, kwargs):

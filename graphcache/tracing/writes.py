@@ -7,7 +7,7 @@ from torch import Tensor
 
 from graphcache.errors import Declined, WriteBlocked
 from graphcache.tensors.layout import storage_of
-from graphcache.tracing.ops import WAITS, Kind, describe, is_drawing, tensors_in, written_by
+from graphcache.tracing.ops import WAITS, Kind, as_called, is_drawing, tensors_in, written_by
 
 
 class WriteWatch:
@@ -25,7 +25,7 @@ class WriteWatch:
         self._made: set[int] = set()
 
     def __call__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        about = describe(op)
+        about = as_called(op, args, kwargs)
         self.operators.append(op)
         if about.kind is Kind.VIEW:
             return op(*args, **kwargs)

@@ -2,47 +2,48 @@
 
 import copy
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from graphcache import GraphCache, LayoutStats, ReadOnly
+from harness.acceleration.base import Handle, Row, row_of
 from harness.acceleration.fusion import Fusion, stand_in
+from harness.acceleration.modules.handle import AcceleratedModules
 from harness.acceleration.omissions import Omissions
 from harness.acceleration.replay.calls import Calls, Fitted
 from harness.acceleration.upstream import model as sdm
 from harness.acceleration.upstream.misfit import Misfit, Part
 
-FUSED = "fused kernels"
-"""Their part in `stats()`."""
 _CALLS = ("forward", "fit", "predict")
 _REPLACED = (*_CALLS, "default_recipe", "__getstate__")
 _HANDLE = "_accelerated"
 
 
-def accelerate(model: Any, *, fused: bool = True, **options: Any) -> "Accelerated":
-    """Makes the model's call, `fit` and `predict` quicker on a GPU, with the same bits.
+def accelerate(model: Any, *, fused: bool = True, **options: Any) -> Handle:
+    """Makes a model's predictions quicker on a GPU, with the same bits.
 
-    They replay CUDA graphs and, unless `fused=False`, run fused kernels. The other options are
-    `GraphCache`'s `policy`, `max_memory_share`, `verify`, `warn` and `backend`.
+    It is a model of structured-data-models, an estimator of TabPFN or TabICL, any torch module, or
+    an object that holds one. Its calls replay CUDA graphs and, unless `fused=False`, run fused
+    kernels. The other options are `GraphCache`'s `policy`, `max_memory_share`, `verify`, `warn`
+    and `backend`.
     """
-    return Accelerated(model, fused=fused, **options)
+    kind = Accelerated if sdm.is_model(model) else AcceleratedModules
+    return kind(model, fused=fused, **options)
 
 
-class Accelerated:
+class Accelerated(Handle):
+    """A model of structured-data-models."""
+
     def __init__(self, model: Any, *, fused: bool = True, **options: Any) -> None:
-        if not sdm.is_model(model):
-            raise TypeError(f"{type(model).__name__} is no tabular model of structured-data-models")
         _release_copy(model)
         if any(name in vars(model) for name in _REPLACED):
             raise ValueError("this model is already accelerated or patched: remove() that first")
-        self._model, self._is_copy = model, False
-        self._omissions = Omissions(options.get("warn", True))
+        super().__init__(model, Omissions(options.get("warn", True)))
+        self._is_copy = False
         self._calls: Calls | None = None
         self.fusion: Fusion | None = None
-        self.misfit: str | None = None
-        """Why the model was left as it was, if nothing of `accelerate` fits it."""
         try:
             with self._omissions.gathered():
                 sdm.require_usual_parts(model)
@@ -59,33 +60,21 @@ class Accelerated:
             self._install()
 
     @property
-    def left_out(self) -> dict[str, str]:
-        """By part, why the model's own code runs there."""
-        return {str(part): reason for part, reason in self._omissions.reasons.items()}
-
-    @property
     def caches(self) -> dict[str, GraphCache]:
-        """By the part of the model that each serves."""
         return self._calls.caches if self._calls else {}
 
-    def stats(self) -> dict[str, list[LayoutStats]]:
-        """Each part's layouts, and what was decided for them."""
-        found = {part: cache.stats() for part, cache in self.caches.items()}
-        found[FUSED] = self.fusion.stats() if self.fusion else []
-        return {part: each for part, each in found.items() if each}
+    def fused_stats(self) -> list[LayoutStats]:
+        return self.fusion.stats() if self.fusion else []
 
     def expect(self, calls: int, group: Hashable = None) -> None:
-        """Announces how many calls or predictions are to come, as `GraphCache.expect` does."""
         if self._calls:
             self._calls.expect(calls, group)
 
     def clear(self) -> None:
-        """Frees the graphs, and forgets every measurement and hint."""
         for part in self._parts():
             part.clear()
 
     def remove(self) -> None:
-        """Frees the graphs, and leaves the model as it was, with whatever it has been fitted on."""
         attributes = vars(self._model)
         if attributes.get(_HANDLE) is self:
             del attributes[_HANDLE]
@@ -113,6 +102,15 @@ class Accelerated:
         vars(self).update(state, _is_copy=True)
         if self._calls:
             self._install()
+
+    def _request(self, rows: Any) -> Any:
+        return self._model.predict(rows)
+
+    def _rows(self) -> Iterator[Row]:
+        called = {part: x for part, x in self.caches.items() if x.stats() or x.bypassed}
+        yield from (row_of(part, cache) for part, cache in called.items())
+        off = self._calls.off if self._calls else ()
+        yield from (Row(part, "nothing", self._omissions.reasons[part]) for part in sorted(off))
 
     def _parts(self) -> list[Calls | Fusion]:
         return [part for part in (self._calls, self.fusion) if part is not None]

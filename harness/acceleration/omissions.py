@@ -2,9 +2,9 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from graphcache import GraphCacheWarning
+from graphcache import GraphCacheWarning, LayoutStats, State
 
 MADE_FOR = "structured-data-models 0.4.0"
 
@@ -14,10 +14,11 @@ class NotCovered(Exception):
 
 
 class Omissions:
-    def __init__(self, warn: bool = True) -> None:
+    def __init__(self, warn: bool = True, made_for: str | None = MADE_FOR) -> None:
         self.reasons: dict[str, str] = {}
         """By part, the latest reason why it was left out."""
         self._warn = warn
+        self._made_for = f" accelerate was made for {made_for}." if made_for else ""
         self._told: set[str] = set()
         self._untold: dict[str, dict[str, None]] = {}
         self._depth = 0
@@ -46,7 +47,17 @@ class Omissions:
             more = f" and {len(others)} more like it" if others else ""
             warnings.warn(
                 f"accelerate leaves out {first}{more}: {reason}. The model's own code runs "
-                f"there, with the same results. accelerate was made for {MADE_FOR}.",
+                f"there, with the same results.{self._made_for}",
                 GraphCacheWarning,
                 stacklevel=2,
             )
+
+
+def declined(name: str, reason: str, calls: int = 0) -> LayoutStats:
+    return LayoutStats(name, state=State.DECLINED, reason=reason, calls=calls)
+
+
+def fused_stats(name: str, fused: int, passed: Mapping[str, int]) -> list[LayoutStats]:
+    """`passed` counts the calls that the model's own code answered, by reason."""
+    kept = [LayoutStats(name, state=State.KEPT, reason="fused", calls=fused)] if fused else []
+    return kept + [declined(name, reason, calls) for reason, calls in passed.items()]

@@ -6,20 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from harness import disk
-from harness.commands import bisect, history, prefetch, profile, run
+from harness.commands import bisect, history, locate, prefetch, profile, run
 from harness.commands.commits import over_range
 from harness.commands.request import Request
 from harness.commands.results import Result, Results
 from harness.config.compose import to_yaml, unquoted
 from harness.errors import InputError
 from harness.reporting.markdown import escape
-from harness.schema import Config
+from harness.schema import Config, Protocol
 from harness.store.folder import REFUSED, RunFolder
 
 _COMMANDS: dict[str, Callable[[Config, list[str]], Result]] = {
     "run": run.run,
     "benchmark": run.run,
     "compare": run.run,
+    "latency": run.run,
+    "locate": lambda config, _: locate.locate(config),
     "profile": lambda config, _: profile.profile(config),
     "bisect": lambda config, _: bisect.bisect(config),
     "history": history.history,
@@ -53,7 +55,11 @@ def carry_out(
         ]
     except InputError as error:
         outs = [unquoted(word.removeprefix("out=")) for word in words if word.startswith("out=")]
-        if outs and outs[-1] and not (cfg or name == "prefetch" or "dry_run=true" in words):
+        if (
+            outs
+            and outs[-1]
+            and not (cfg or name in ("locate", "prefetch") or "dry_run=true" in words)
+        ):
             _leave_refusal(outs[-1], str(error))
         raise
     return found[0] if len(found) == 1 else Results(found)
@@ -62,6 +68,8 @@ def carry_out(
 def _one(request: Request, config: Config, typed: list[str]) -> Result:
     if config.steps and request.command != "history":
         raise InputError("steps= applies to `harness history` alone. Leave it out.")
+    if config.protocol == Protocol.REQUESTS and request.command in ("locate", "profile"):
+        raise InputError(f"`harness {request.command}` takes no requests. Leave protocol= out.")
     config = over_range(config) if request.is_range else config
     return prefetch.dry_run(config) if config.dry_run else _COMMANDS[request.command](config, typed)
 

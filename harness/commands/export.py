@@ -60,6 +60,8 @@ def export(
 
 def _check(run: Run, path: Path, variants: list[str], seeded: bool, synthetic: bool) -> None:
     experiment = run.experiment
+    if experiment.has_requests:
+        raise InputError(f"{path} timed requests, and not TabArena's splits. Export another run.")
     if run.missing or not run.results:
         raise InputError(f"{path} lacks {', '.join(run.missing) or 'results'}. Resume it first.")
     if not seeded and any(experiment.weights_of(v).kind is WeightsKind.SEEDED for v in variants):

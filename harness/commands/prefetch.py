@@ -30,7 +30,7 @@ def prefetch(config: Config) -> Result:
         "Weights": lambda: _fetch_weights(config),
         "Tables": lambda: suites.prepare(config, listings),
     }
-    if uses_official_pool(listings) and not config.pool:
+    if uses_official_pool(config, listings) and not config.pool:
         steps["Elo pool"] = lambda: fetch_pool(config.cache(), config.limits)
     result = Result("")
     for name, step in steps.items():
@@ -113,6 +113,10 @@ def _missing(config: Config, listings: list[Listing]) -> list[str]:
         if each.openml
         for line in each.openml.lacks(suites.tasks_of(listings))
     )
-    if uses_official_pool(listings) and not config.pool and not pool_file(config.cache()).exists():
+    if (
+        uses_official_pool(config, listings)
+        and not config.pool
+        and not pool_file(config.cache()).exists()
+    ):
         missing.append("TabArena's results, for Elo")
     return missing

@@ -17,7 +17,7 @@ from harness.reporting import markdown, write_report
 from harness.schema import Config
 from harness.scores import cautions, identity
 from harness.scores.summary import Summary, summarise
-from harness.store.experiment import PoolKind
+from harness.store.experiment import Experiment, PoolKind
 from harness.store.folder import SKIPPED, RunFolder
 from harness.store.loading import load_run
 from harness.store.merge import merge as merge_folders
@@ -36,6 +36,8 @@ def load(path: Path) -> results.Run:
 def report(path: Path, overrides: Sequence[str] = (), out: Path | None = None) -> results.Run:
     folder = RunFolder(path)
     experiment = folder.experiment()
+    if out is None and [*map(keys.bare, overrides)] == ["baseline"]:
+        out = path / "against" / _baseline(overrides, experiment)
     if out is not None and (overrides or out.resolve() != path.resolve()):
         return _report_elsewhere(folder, overrides, out)
     if overrides:
@@ -57,9 +59,13 @@ def _report_elsewhere(folder: RunFolder, overrides: Sequence[str], out: Path) ->
     if disk.is_taken(out) and not is_a_report:
         raise InputError(f"{out} holds other files. Choose a new folder for the report.")
     for key in map(keys.bare, overrides):
-        if key not in ("subset", "pool"):
-            raise InputError(f"A report takes subset= and pool=, and not {key}. Leave it out.")
-    asked, run = compose(overrides) if overrides else Config(), load_run(folder)
+        if key not in ("baseline", "subset", "pool"):
+            raise InputError(
+                f"A report takes baseline=, subset= and pool=, and not {key}. Leave it out."
+            )
+    others = [each for each in overrides if keys.bare(each) != "baseline"]
+    asked, run = compose(others) if others else Config(), load_run(folder)
+    _rebase(run, _baseline(overrides, run.experiment))
     if names := subsets.named(asked.subset):
         run = _on_subset(run, names)
     if asked.pool:
@@ -73,6 +79,22 @@ def _report_elsewhere(folder: RunFolder, overrides: Sequence[str], out: Path) ->
         summary.commands[-1].append("out=RUN")
         summary.commands.append(["report", "RUN", *redact(list(overrides)), "--out", "DIR"])
     return _written(run, summary, out)
+
+
+def _baseline(overrides: Sequence[str], experiment: Experiment) -> str:
+    named = [each.partition("=")[2] for each in overrides if keys.bare(each) == "baseline"]
+    if (name := named[-1] if named else experiment.baseline) not in experiment.variants:
+        raise InputError(f"baseline={name}: this run has {', '.join(experiment.variants)}.")
+    return name
+
+
+def _rebase(run: Run, baseline: str) -> None:
+    if baseline == run.experiment.baseline:
+        return
+    run.experiment.rebase(baseline)
+    run.experiment.replicates_budget_s = 0.0  # A report can add none.
+    for result in run.stored_results:  # These were found of the run's own baseline.
+        result.baseline_repeats = result.baseline_gap = result.gaps = result.one_prediction = None
 
 
 def _on_subset(run: Run, names: list[str]) -> Run:

@@ -15,7 +15,7 @@ from harness.config import checks, keys, sweep
 from harness.config.compose import compose, literal
 from harness.errors import InputError, tell
 from harness.running.devices import visible_gpus
-from harness.schema import Config, Variant
+from harness.schema import Config, Protocol, Variant
 
 WORKING_TREE = "WORKTREE"
 
@@ -81,6 +81,8 @@ class Request:
                 *overrides,
             ]
             variants = dict(zip(("base", "head"), map(self._variant, self.refs), strict=True))
+        if self.command == "latency":
+            overrides = [f"protocol={Protocol.REQUESTS}", *overrides]
         if "suite" not in map(keys.bare, overrides) and self.command not in ("run", "prefetch"):
             # Without the suite's own keys, which may apply to one suite and not to the other.
             rest = [each for each in overrides if not keys.bare(each).startswith("suite.")]

@@ -58,6 +58,8 @@ def references(path: Path, overrides: Sequence[str]) -> Result:
     """On any machine that has the run's tables."""
     folder = RunFolder(path)
     run = load_run(folder)
+    if run.experiment.has_requests:
+        raise InputError(f"{path} timed requests, which have no Elo. Use `harness report`.")
     if run.experiment.scored_in is not PoolKind.REFERENCES:
         pool = run.experiment.pool_file or "TabArena's results"
         raise InputError(f"{path} is scored against {pool}. Use `harness report`.")
@@ -206,7 +208,7 @@ def _log_columns(folder: RunFolder, plan: Plan) -> None:
 
 
 def _complete_pool(folder: RunFolder, plan: Plan, config: Config) -> None:
-    pool = plan.experiment.scored_in
+    pool = None if plan.experiment.has_requests else plan.experiment.scored_in
     if pool is PoolKind.OFFICIAL:
         add_official_pool(folder, config)
     elif pool is PoolKind.REFERENCES and config.references and config.suite.name != SCALING:

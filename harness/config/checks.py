@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import TypeAdapter, ValidationError
 
 from harness.errors import InputError
-from harness.schema import AUTO, Config, Variant
+from harness.schema import AUTO, Config, Protocol, Variant
 
 _MAX_REPLICATES = 100
 # With these, a variant would leave its GPU or its source.
@@ -39,6 +39,8 @@ def validate(config: Config) -> None:
             raise InputError(f"{key}={values} names one entry twice: name each once.")
     if config.replicates not in (AUTO, *range(1, _MAX_REPLICATES + 1)):
         raise InputError(f"replicates={config.replicates}: give 1 to {_MAX_REPLICATES}, or auto.")
+    if not (config.latency.rows or config.latency.mixed_up_to):
+        raise InputError("latency.rows=[] leaves no stream: give sizes, or latency.mixed_up_to.")
     if config.datasets == []:
         raise InputError("datasets=[] selects nothing: name a dataset, or leave the key out.")
     check_ranges(config.suite, "suite.")
@@ -53,6 +55,7 @@ def idle_keys(config: Config, typed: Collection[str]) -> Iterator[str]:
     weights = {model["weights"] for model in models}
     needs = {
         "slurm": (config.launcher == "slurm", "launcher=slurm"),
+        "latency": (config.protocol == Protocol.REQUESTS, "`harness latency`"),
         "gpus": (config.launcher == "local", "launcher=local"),
         "cpu_workers": (config.launcher == "local", "launcher=local"),
         "model.seed": (bool(weights & {"seeded", AUTO, "own"}), "model.weights=seeded"),

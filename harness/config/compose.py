@@ -14,11 +14,11 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from harness.config import keys
+from harness.config import keys, lineup
 from harness.config.checks import validate
 from harness.config.models import model_of, with_defaults
 from harness.errors import InputError, redact
-from harness.schema import TEXT, TEXTS, Config, Variant
+from harness.schema import TEXT, TEXTS, Config, Protocol, Variant
 from harness.spec import spec_of
 
 # What follows is a column's name, which no key of Hydra's could hold.
@@ -32,6 +32,13 @@ def compose(
 ) -> Config:
     """`variants` join the model's own, and overrides may refer to them."""
     groups = keys.groups(config_dirs)
+    if given := [each.partition("=")[2] for each in overrides if keys.bare(each) == "models"]:
+        if variants or "candidates" in map(keys.bare, overrides):
+            raise InputError(
+                "models= says what runs. Give it without refs and without candidates=."
+            )
+        variants = lineup.variants_of(_items(given[-1]), config_dirs)
+        overrides = lineup.with_sides(overrides, list(variants))
     folders = ",".join(_quoted(f"file://{folder.absolute()}") for folder in config_dirs)
     path = [f"hydra.searchpath=[{folders}]"] if folders else []
     naming = (*groups, "model.name", "suite.name")
@@ -80,11 +87,15 @@ def _schema(model: str, suite: str, overrides: Sequence[str], given: dict[str, V
         if group == "variants" and (override.startswith("+") or name in named):
             added[name] = Variant()
     baseline, *candidates = own
+    own |= {n: Variant(**fields) for n, fields in spec.other_variants.items() if n in named}
     # A model with nothing of its own to compare is set against what the command defines.
     candidates = candidates or [name for name in added if name != values.get("baseline", baseline)]
+    settings = spec.settings(name=model)
+    if values.get("protocol") == Protocol.REQUESTS:
+        settings.inference = spec.serving_way or settings.inference
     return Config(
         suite=keys.suite_schema(suite)(name=suite),
-        model=spec.settings(name=model),
+        model=settings,
         baseline=baseline,
         candidates=candidates,
         variants=added | own | given,

@@ -63,7 +63,7 @@ def model_of(config: Config, variant: Variant, name: str = "NAME") -> Model:
     model = with_defaults(dataclasses.replace(inherited, **own), config.suite, key)
     spec = spec_for(model)
     replays = variant.graph != GraphMode.NONE or variant.fused
-    if replays and not (spec.has_graphs or has_custom_engine(model)):
+    if replays and not (spec.has_graphs or spec.other_variants or has_custom_engine(model)):
         raise InputError(
             f"{spec.title} has no graph mode and no fused kernels. "
             f"Leave out variants.{name}.graph and variants.{name}.fused."

@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,14 +20,18 @@ from harness.dataset import Dataset, task_of
 from harness.engine import Setup
 from harness.errors import InputError, first_line
 from harness.models import samples
+from harness.models.requests import Requests
 from harness.processes import logged
 from harness.profiling.labels import Labels
-from harness.schema import Protocol
+from harness.schema import GraphMode, Protocol
 from harness.upstream import runner
+
+if TYPE_CHECKING:
+    from harness.models.module_graphs import ModuleGraphs
 
 _FRAMEWORK = ("autogluon.core", "autogluon.common")
 _COMMON = {"numpy", "packaging", "pandas", "psutil", "scipy"}
-_WARM_UP_ROWS = 240
+_WARM_UP, _ANNOUNCED = ((240, 1),), 30
 # Where pip knows a package by another name than Python does.
 _PIP_NAMES = {"sklearn": "scikit-learn", "interpret": "interpret-core"}
 
@@ -39,6 +43,8 @@ class AutoGluonEngine:
     """What installs the model, where that is known."""
     reads_own_columns = False
     """Whether the model gets the user's table in place of AutoGluon's features."""
+    warm_up_on_a_gpu: Sequence[tuple[int, int]] = ((240, 3),)
+    """Rows and calls, the same for every variant. The third call reaches a capture."""
 
     def load(self) -> tuple[Any, dict[str, Any]]:
         """A model class or its configs, and its parameters."""
@@ -48,19 +54,25 @@ class AutoGluonEngine:
         self.settings: Any
         self.settings, self.on_gpu = setup.model, device == "cuda"
         self._cache, self._protocol = setup.cache, setup.protocol
+        self._requests: Requests | None = None
+        self._graphs = _graphs_of(setup)
         cpus = int(os.environ.get("OMP_NUM_THREADS", "1"))
         with self._naming_what_is_missing():
             configs, params = self.load()
             model = getattr(configs, "model_cls", configs)
             self._problem_types = model.supported_problem_types()
+            kinds = [Protocol.OUTER]  # First in any case: a bag hides a fold's error.
+            kinds += [Protocol.BAGGED] * (setup.protocol == Protocol.BAGGED)
             experiments = {
                 protocol: runner.Experiment(configs, params, cpus, int(self.on_gpu), protocol)
-                for protocol in (Protocol.OUTER, setup.protocol)  # A bag hides a fold's error.
+                for protocol in kinds
             }
             with logged("Warming up"):
                 for self._experiment in experiments.values():
                     if self.reads_own_columns:
                         self._experiment.skip_feature_generator()
+                    if self._graphs:
+                        self._experiment.after_each_fit(self._graphs.after_fit)
                     self._warm_up()
         self._imported = _libraries(model, spec_for(self.settings).modules)
         gc.collect()  # Otherwise a full collection of the imports' objects lands in a timed split.
@@ -85,21 +97,40 @@ class AutoGluonEngine:
                 f"TabArena does not run it on {dataset.name}, which is outside its limits "
                 f"({limits}). Give subset=tabpfn or subset=tabicl, or datasets=."
             )
+        if dataset.stream:
+            self._requests = Requests(dataset, self._cache, self._experiment, self._graphs)
+            return
         table, rows = dataset.load(self._cache, names=True)
-        self._task = runner.Task(table, dataset.problem_type, rows)
+        self._task: runner.Task | None = runner.Task(
+            table, dataset.problem_type, rows, dataset.metric
+        )
+        self._sizes = [(split.n_train, split.n_test) for split in dataset.splits]
 
     def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
-        started = time.perf_counter()
-        measured, predictions = self._experiment.run(self._task, position)
-        measured["time_runner_s"] = time.perf_counter() - started
-        if self._has_used_gpu():  # The runner resets the peak before the fit.
+        answer = self._requests.answer if self._requests else self._fit_and_predict
+        measured, predictions = answer(position)
+        if self._has_used_gpu():  # The peak is reset before the fit.
             measured["peak_memory_bytes"] = sys.modules["torch"].cuda.max_memory_allocated()
-            sys.modules["torch"].cuda.empty_cache()
+            if not self._requests:
+                sys.modules["torch"].cuda.empty_cache()
         return measured, predictions
 
     def close(self) -> dict[str, Any]:
-        del self._task
-        return {}
+        self._task = self._requests = None
+        graphs = self._graphs.close() if self._graphs else {}
+        gc.collect()
+        return graphs
+
+    def _fit_and_predict(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
+        assert self._task is not None
+        if self._graphs:
+            size = self._sizes[position]
+            self._graphs.expect(self._sizes[position:].count(size), size)
+        started = time.perf_counter()
+        measured, predictions = self._experiment.run(self._task, position)
+        measured["time_runner_s"] = time.perf_counter() - started
+        gc.collect()  # The next fit takes this one's graphs over only once its model is gone.
+        return measured | (self._graphs.of_latest_call() if self._graphs else {}), predictions
 
     def labels(self) -> Labels:
         return Labels(runner.PHASES, runner.STAGES)
@@ -114,11 +145,10 @@ class AutoGluonEngine:
         return bool(self.on_gpu and torch and torch.cuda.max_memory_allocated())
 
     def _warm_up(self) -> None:
-        split = np.arange(_WARM_UP_ROWS // 4, _WARM_UP_ROWS), np.arange(_WARM_UP_ROWS // 4)
         for problem_type in filter(self._predicts, ("binary", "regression")):
-            table = samples.sample_table(_WARM_UP_ROWS, 2 if problem_type == "binary" else None)
             try:
-                self._experiment.run(runner.Task(table, problem_type, [split]), 0)
+                for rows, calls in self.warm_up_on_a_gpu if self.on_gpu else _WARM_UP:
+                    self._call_on_a_sample(problem_type, rows, calls)
             except (ImportError, InputError):
                 raise
             except Exception as error:
@@ -127,6 +157,15 @@ class AutoGluonEngine:
                 if isinstance(error, TypeError):
                     raise InputError(f"{first_line(error)}. Check model.params.") from error
                 traceback.print_exc()
+
+    def _call_on_a_sample(self, problem_type: str, rows: int, calls: int) -> None:
+        table = samples.sample_table(rows, 2 if problem_type == "binary" else None)
+        split = np.arange(rows // 4, rows), np.arange(rows // 4)
+        self._task = runner.Task(table, problem_type, [split])
+        self._sizes = [(len(split[0]), len(split[1]))] * _ANNOUNCED
+        for _ in range(calls):
+            self._fit_and_predict(0)
+        self.close()
 
     def _packages(self) -> dict[str, str]:
         found = {}
@@ -153,6 +192,16 @@ class AutoGluonEngine:
             raise InputError(
                 f"it needs {name}, which is missing. Install it with `{command}`."
             ) from error
+
+
+def _graphs_of(setup: Setup) -> "ModuleGraphs | None":
+    if setup.graph == GraphMode.NONE and not setup.fused:
+        return None
+    if setup.graph != GraphMode.FULL or setup.protocol == Protocol.BAGGED:
+        raise InputError("this model is accelerated only with graph=full, and not in a bag.")
+    from harness.models.module_graphs import ModuleGraphs  # Late, since it imports torch.
+
+    return ModuleGraphs(setup.fused)
 
 
 def _libraries(model: type, modules: Sequence[str]) -> list[str]:

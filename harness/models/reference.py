@@ -29,7 +29,7 @@ class ReferenceEngine:
         numbers = table.select_dtypes("float").columns
         # scikit-learn refuses what float32 cannot square.
         table[numbers] = table[numbers].clip(-_LARGEST, _LARGEST)
-        self._task = Task(table, dataset.problem_type, rows)
+        self._task = Task(table, dataset.problem_type, rows, dataset.metric)
         forest = dict(_FOREST)
         if min(split.n_train for split in dataset.splits) > _MAX_ROWS_PER_TREE:
             forest["max_samples"] = _MAX_ROWS_PER_TREE

@@ -17,6 +17,7 @@ from harness.store.experiment import Experiment, PoolKind
 from harness.suites import subsets
 from harness.suites.listing import Listing
 from harness.suites.pools import read_given_pool
+from harness.suites.streams import streams_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,8 +32,8 @@ class Plan:
     given_pool: "pd.DataFrame | None" = None
 
 
-def uses_official_pool(listings: list[Listing]) -> bool:
-    return all(listing.published for listing in listings)
+def uses_official_pool(config: Config, listings: list[Listing]) -> bool:
+    return config.protocol != Protocol.REQUESTS and all(listing.published for listing in listings)
 
 
 def column_listing(listings: list[Listing]) -> str:
@@ -52,6 +53,10 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
     weights = settle_weights(config)
     setups = [_setup(name, config, code, weights[name]) for name, code in codes.items()]
     datasets, skipped = predictable(config, datasets or suites.prepare(config, listings))
+    if config.protocol == Protocol.REQUESTS:
+        if config.suite.metric or config.pool:
+            raise InputError("Requests take no suite.metric and no pool. Leave that key out.")
+        datasets = [stream for table in datasets for stream in streams_of(table, config.latency)]
     for setup in setups:
         assets.require(weights[setup.name], {each.problem_type for each in datasets}, setup.model)
 
@@ -66,7 +71,7 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
     experiment = Experiment(
         suite=config.suite.name,
         data=config.suite.data,
-        pool=PoolKind.OFFICIAL if uses_official_pool(listings) else PoolKind.REFERENCES,
+        pool=PoolKind.OFFICIAL if uses_official_pool(config, listings) else PoolKind.REFERENCES,
         model=model,
         weights=held,
         variants=variants,
@@ -79,6 +84,7 @@ def make_plan(config: Config, on_gpu: bool) -> Plan:
         skipped=skipped,
         pool_file=config.pool and Path(config.pool).name,
         subset=subsets.named(config.subset) or None,
+        suite_size=len(suites.listed(config)) if config.datasets else None,
     )
     _check_error_gate(experiment)
     pool = read_given_pool(config.pool, experiment.suite, datasets) if config.pool else None

@@ -54,7 +54,7 @@ def _model_record(model: Model, on_gpu: bool) -> ModelRecord:
     recorded = ModelRecord.__dataclass_fields__.keys() - {"title", "custom_engine", "facts"}
     own = {key: settings.get(key) for key in recorded}
     others = settings.keys() - recorded - vars(Model()).keys()
-    own["settings"] = {key: settings[key] for key in sorted(others)} or None
+    own["settings"] = {key: settings[key] for key in sorted(others) if settings[key] != {}} or None
     return ModelRecord(
         **own,
         title=spec.title,

@@ -8,6 +8,7 @@ from harness.plurals import counted
 from harness.scores import accuracy, gates
 from harness.scores.comparison import MEMORY_STEP, Comparison
 from harness.scores.gates import Gate
+from harness.scores.ranking import Ranking
 from harness.scores.speed import WIDEST_BOUND, Speedup, Verdict
 from harness.scores.summary import Summary
 
@@ -41,6 +42,8 @@ def title(summary: Summary) -> str:
         return (
             f"Done: {'one variant' if alone else 'no table fitted in memory'}, nothing to compare"
         )
+    if summary.ranking and summary.status is Status.PASSED:
+        return _best(summary.ranking)
     word, speed = _speed(summary)
     if summary.status is Status.GATE_FAILED:
         found = [gates.readings(each, summary.gates) for each in summary.comparisons.values()]
@@ -50,6 +53,18 @@ def title(summary: Summary) -> str:
     is_heavier, memory = _memory(summary)
     word = word or ("More memory" if is_heavier else "Passed" if is_judged else "Done")
     return f"{word}: {predictions}; {speed}{memory}"
+
+
+def _best(ranking: Ranking) -> str:
+    best, quickest = ranking.most_accurate, ranking.quickest
+    if best is None:
+        name = min(ranking.models, key=lambda each: ranking.models[each].seconds)
+        return f"Quickest: {name}; no model is trained, so none is most accurate"
+    if sum(not each.seeded for each in ranking.models.values()) == 1:
+        return f"Done: {best} is the only trained model"
+    if quickest is None:
+        return f"Lowest error: {best}; too few splits to tell which are clearly worse"
+    return f"Most accurate: {best}; quickest that is not clearly worse: {quickest}"
 
 
 def _memory(summary: Summary) -> tuple[bool, str]:
@@ -107,6 +122,7 @@ def _speed(summary: Summary) -> tuple[str | None, str]:
     for word, loses in (("Slower", _is_slower), ("Perhaps slower", _is_suspect)):
         if losers := [(name, *each) for name in timed for each in _losses(timed[name], loses)]:
             name, speedup, where = min(losers, key=lambda each: (_ONE_TABLE in each[2], each[1]))
+            where = where.replace("table", "stream") if summary.latency else where
             return word, f"{_who(summary, name)}{speedup:.2f}x as fast{where}"
     name = max(timed, key=lambda each: timed[each].geometric_mean.speedup)
     best = timed[name].geometric_mean

@@ -1,17 +1,28 @@
 """report.md, and its first part, on which the terminal ends."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from harness.reporting import profile, tables, wording
+from harness.reporting import drift, latency, profile, ranking, tables, wording
 from harness.reporting.heading import title
+from harness.reporting.kinds import main_table, method
 from harness.reporting.tables import Table
+from harness.reporting.variant import described
 from harness.schema import GraphMode
 from harness.scores.summary import Summary
 from harness.store.experiment import PoolKind
 from harness.store.profiles import Profile
 from harness.store.run import Run
 
+_PLOTS = {
+    "drift": "How far predictions moved",
+    "elo": "Elo against inference time",
+    "latency": "Time to answer a request",
+    "profile": "Time by stage",
+    "ranking": "Error against time",
+    "scaling": "Time and memory against size",
+    "speedup": "Speedup by dataset",
+}
 _ROWS_SHOWN = 5
 _PROBLEMS_SHOWN = 20
 # Besides markup, what GitHub makes into mentions, references, emoji and links.
@@ -19,45 +30,72 @@ _ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?
 
 
 def headline(run: Run, summary: Summary) -> str:
-    problems = wording.problems(summary)
-    blocks = [f"## {escape(title(summary))}", table(tables.gate_results(summary))]
-    blocks.append(bullets(wording.verdicts(summary)))
-    if summary.finished.datasets:
-        shown = tables.variants, tables.sizes, tables.standings, tables.costs
-        blocks += [table(each(summary)) for each in shown]
-    if not summary.comparisons:
-        blocks.append(table(tables.own_errors(run, summary)))
-    for header, rows in (tables.errors(summary), tables.differences(summary)):
-        blocks += [table(Table(header, rows[:_ROWS_SHOWN])), _more(len(rows) - _ROWS_SHOWN)]
-    blocks += [bullets(problems[:_PROBLEMS_SHOWN]), _more(len(problems) - _PROBLEMS_SHOWN)]
-    evidence = [wording.evidence(summary)] if summary.comparisons else []
-    blocks.append(escape(" ".join([*wording.clocks(summary), *evidence])))
-    blocks.append(escape(" ".join([*wording.notes(summary), wording.what_ran(summary)])))
-    return joined(blocks)
+    """What the terminal shows: the report without its plots and folds."""
+    return joined([*_top(summary), *_findings(summary), *_figures(run, summary), *_method(summary)])
 
 
 def report(run: Run, summary: Summary, drawn: Collection[str]) -> str:
     """`drawn` names the plots that there are."""
+
+    def pictures(*names: str) -> list[str]:
+        paths = {name: f"{'plots/' * (name != 'speedup')}{name}.png" for name in names}
+        return [f"![{_PLOTS[name]}]({path})" for name, path in paths.items() if name in drawn]
+
     # Among quick reference models, Elo matters only where speed is traded against accuracy.
     traded = not all(each.must_match for each in summary.comparisons.values())
-    pictures = {
-        "scaling": "![Time and memory against size](plots/scaling.png)",
-        "speedup": "![Speedup by dataset](speedup.png)" * ("scaling" not in drawn),
-        "elo": "![Elo against inference time](plots/elo.png)"
-        * (traded or summary.pool.kind is not PoolKind.REFERENCES),
-        "profile": "![Time by stage](plots/profile.png)",
-    }
-    blocks = [
-        headline(run, summary).rstrip(),
-        *(text for n, text in pictures.items() if n in drawn),
-    ]
-    if summary.comparisons:
-        cached = any(each.graph is not GraphMode.NONE for each in summary.variants.values())
-        blocks.append(
-            f"<details><summary>Speedups{' and graph decisions' * cached} by dataset</summary>"
-        )
-        blocks += [table(tables.datasets(run, summary)), "</details>"]
-    return joined([*blocks, to_repeat(summary.commands)])
+    elo = pictures("elo") * (traded or summary.pool.kind is not PoolKind.REFERENCES)
+    cached = any(each.graph is not GraphMode.NONE for each in summary.variants.values())
+    has_speedups = summary.comparisons and not (summary.ranking or summary.latency)
+    by_dataset = table(tables.datasets(run, summary)) if has_speedups else ""
+    return joined([
+        *_top(summary),
+        *pictures("latency", "ranking", "scaling", "speedup")[:1],
+        *_findings(summary, pictures("drift")),
+        *_folded("More figures", [*_figures(run, summary), *elo, *pictures("profile")]),
+        *_folded(f"Speedups{' and graph decisions' * cached} by dataset", [by_dataset]),
+        *_folded("How it was measured", [*_method(summary), to_repeat(summary.commands)]),
+    ])  # fmt: skip
+
+
+def _top(summary: Summary) -> list[str]:
+    blocks = [f"## {escape(title(summary))}", table(tables.gate_results(summary))]
+    if summary.finished.datasets:
+        blocks.append(table(main_table(summary)))
+    return [*blocks, escape(" ".join([wording.what_ran(summary), *wording.seeded_elo(summary)]))]
+
+
+def _findings(summary: Summary, plots: Sequence[str] = ()) -> list[str]:
+    """What no reader may miss, and so is never folded."""
+    blocks, problems = [], wording.problems(summary)
+    for header, rows in (drift.table(summary), tables.differences(summary, all_sizes=False)):
+        blocks += [table(Table(header, rows[:_ROWS_SHOWN])), _more(len(rows) - _ROWS_SHOWN)]
+    for name, keys in drift.tolerances(summary).items():
+        blocks.append(f"The smallest tolerance that {escape(name)} passes: `{keys}`")
+    blocks += [*plots, bullets(latency.size_dependence(summary))]
+    return [*blocks, bullets(problems[:_PROBLEMS_SHOWN]), _more(len(problems) - _PROBLEMS_SHOWN)]
+
+
+def _figures(run: Run, summary: Summary) -> list[str]:
+    if summary.ranking:
+        return [table(ranking.by_table(summary)), table(tables.standings(summary))]
+    if summary.latency or not summary.finished.datasets:
+        return [
+            bullets([f"{n}: {described(summary, n)}" for n in summary.variants if summary.latency])
+        ]
+    blocks = [bullets(wording.verdicts(summary))]
+    blocks += [table(each(summary)) for each in (tables.sizes, tables.standings, tables.costs)]
+    if not summary.comparisons:
+        blocks.append(table(tables.own_errors(run, summary)))
+    header, rows = tables.errors(summary)
+    return [*blocks, table(Table(header, rows[:_ROWS_SHOWN])), _more(len(rows) - _ROWS_SHOWN)]
+
+
+def _method(summary: Summary) -> list[str]:
+    return [escape(" ".join(method(summary))), escape(" ".join(wording.notes(summary)))]
+
+
+def _folded(caption: str, blocks: list[str]) -> list[str]:
+    return [f"<details><summary>{caption}</summary>", *blocks, "</details>"] * any(blocks)
 
 
 def to_repeat(commands: list[list[str]]) -> str:

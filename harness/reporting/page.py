@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from harness.reporting import profile, tables, wording
+from harness.reporting import drift, kinds, latency, profile, ranking, tables, wording
 from harness.reporting.heading import title
 from harness.scores.summary import Summary
 from harness.store.run import Run
@@ -26,7 +26,7 @@ def embedded(drawings: dict[str, bytes]) -> dict[str, str]:
 
 
 def render(run: Run, summary: Summary, drawings: dict[str, bytes]) -> str:
-    template = template_of("page.html")
+    template, is_usual = template_of("page.html"), not (summary.ranking or summary.latency)
     return template.render(
         summary=summary,
         title=title(summary),
@@ -34,9 +34,14 @@ def render(run: Run, summary: Summary, drawings: dict[str, bytes]) -> str:
         wording=wording,
         tables=tables,
         profile=profile,
+        drift=drift,
+        kinds=kinds,
+        latency=latency,
+        ranking=ranking,
+        is_usual=is_usual,
         profiled=run.profile.datasets if run.profile else {},
         drawings=embedded(drawings),
-        speedups={name: tables.speedups(summary, name) for name in summary.comparisons},
+        speedups={name: tables.speedups(summary, name) for name in summary.comparisons if is_usual},
         layouts={
             d.name: table for d in run.finished if (table := tables.layouts(run, d.name)).rows
         },

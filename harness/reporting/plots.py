@@ -11,14 +11,35 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from harness.dataset import SCALING
-from harness.reporting import leaderboard, profile, scaling, style, tables, wording
+from harness.reporting import (
+    drift,
+    latency,
+    leaderboard,
+    profile,
+    ranking,
+    scaling,
+    style,
+    tables,
+    wording,
+)
 from harness.scores.speed import Speedup
 from harness.scores.summary import Summary
 from harness.store.profiles import Profile
 from harness.store.records import GraphEvent, LayoutState, SplitRecord
 from harness.store.run import Run
 
-NAMES = ("speedup", "size", "splits", "layouts", "elo", "scaling", "profile")
+NAMES = (
+    "speedup",
+    "size",
+    "splits",
+    "layouts",
+    "elo",
+    "scaling",
+    "profile",
+    "latency",
+    "ranking",
+    "drift",
+)
 _EVENT_MARKERS = {
     GraphEvent.CAPTURE: "^",
     GraphEvent.REPLAY: "o",
@@ -31,10 +52,16 @@ _MAX_NAMES = 120
 
 def figures(run: Run, summary: Summary) -> Iterator[tuple[str, Figure]]:
     with matplotlib.rc_context(style.SETTINGS):  # type: ignore[arg-type]
-        if summary.comparisons:
+        if summary.latency:
+            yield "latency", latency.figure(run, summary)
+        elif summary.ranking:
+            yield "ranking", ranking.figure(summary)
+        elif summary.comparisons:
             yield "speedup", _speedups(summary)
             yield "size", _against_size(run, summary)
-        if any(len(dataset.splits) > 1 for dataset in run.finished):
+        if any(each.drift for each in summary.comparisons.values()):
+            yield "drift", drift.figure(summary)
+        if not summary.latency and any(len(each.splits) > 1 for each in run.finished):
             yield "splits", _time_per_split(run, summary)
         if points := _captured_layouts(run):
             yield "layouts", _saving_against_memory(points, summary)

@@ -8,8 +8,8 @@ from harness.dataset import SCALING
 from harness.reporting.variant import described
 from harness.reporting.wording import (
     error_change,
+    error_name,
     error_verdict,
-    has_seeded_weights,
     interval,
     mebibytes,
     number,
@@ -23,8 +23,6 @@ from harness.scores.timing import infer_s, train_s
 from harness.store.records import DatasetResult, LayoutState
 from harness.store.run import Run
 from harness.store.schema import to_json
-
-_METRICS = {"roc_auc": "1 - ROC AUC", "log_loss": "log loss", "rmse": "RMSE"}
 
 # A resample with no win, or no loss, has no finite rating. bencheval then gives tens of thousands.
 _ELO_SPAN = 3000
@@ -49,6 +47,8 @@ def gate_results(summary: Summary) -> Table:
         result = "FAILED" if worst.failures else judged if worst.limit else "no limit"
         value = (worst.value or "n/a") + f" ({name})" * (not alike)
         rows.append([gate, worst.limit or "none", value, result])
+    if summary.ranking:  # Different models need not agree, so only a gate that is set counts.
+        rows = [row for row in rows if row[1] != "none"]
     return Table(["gate", "limit", "value", "result"], rows)
 
 
@@ -61,29 +61,28 @@ def variants(summary: Summary) -> Table:
         rows.append([
             name,
             described(summary, name),
-            _elo(summary, name),
+            elo(summary, name),
             number(time, "#.3g" if time and time < 0.01 else ".4f") + gain,
             interval(comparison.geometric_mean) if comparison else "",
             f"{comparison.identical}/{comparison.splits}" if comparison else "",
         ])  # fmt: skip
-    elo = "Elo" if has_seeded_weights(summary) else "Elo (95%)"
-    return _filled(
-        ["variant", "code", elo, "median infer s/1K", "speedup (range)", "identical"], rows
+    return filled(
+        ["variant", "code", "Elo (95%)", "median infer s/1K", "speedup (range)", "identical"], rows
     )
 
 
-def _filled(header: list[str], rows: list[list[str]]) -> Table:
+def filled(header: list[str], rows: list[list[str]]) -> Table:
     """Without the columns that are empty, as those of a comparison are for a lone variant."""
     kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
     return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
 
 
-def _elo(summary: Summary, name: str) -> str:
-    variant, baseline = summary.variants[name], summary.variants[summary.baseline]
+def elo(summary: Summary, name: str) -> str:
+    variant = summary.variants[name]
+    if summary.weights_of(name).kind is WeightsKind.SEEDED or summary.suite == SCALING:
+        return ""
     if variant.elo is None:
-        return "" if summary.suite == SCALING else "n/a"
-    if summary.weights_of(name).kind is WeightsKind.SEEDED:
-        return "" if variant is baseline else "equal" if variant.elo == baseline.elo else "differs"
+        return "n/a"
     text = f"{variant.elo:.1f}"
     low, high = variant.elo_interval or (-math.inf, math.inf)
     return text + (f" ({low:.0f} to {high:.0f})" if high - low < _ELO_SPAN else " (too few tables)")
@@ -134,7 +133,7 @@ def own_errors(run: Run, summary: Summary) -> Table:
     for dataset, error in summary.variants[summary.baseline].errors.items():
         own = run.results[dataset].rows_of(summary.baseline)
         times = (sum(map(clock, own)) / len(own) for clock in (train_s, infer_s))
-        metric = _METRICS.get(summary.metrics[dataset], summary.metrics[dataset])
+        metric = error_name(summary.metrics[dataset])
         rows.append(
             [dataset, str(len(own)), metric, f"{error:.7g}", *(f"{1000 * t:,.1f}" for t in times)]
         )
@@ -157,7 +156,7 @@ def costs(summary: Summary) -> Table:
             mebibytes(variant.peak_memory_bytes) + graphs,
         ])  # fmt: skip
     header = ["variant", "median fit s/1K", "fit speedup", "fit plus predict"]
-    return _filled([*header, "summed fit + predict, s", "peak memory, MiB"], rows)
+    return filled([*header, "summed fit + predict, s", "peak memory, MiB"], rows)
 
 
 def datasets(run: Run, summary: Summary) -> Table:
@@ -196,11 +195,16 @@ def _decisions(result: DatasetResult, variant: str) -> str:
     return "none (compute-bound)" if any(x.compute_bound for x in graphs.layouts) else "none"
 
 
-def differences(summary: Summary) -> Table:
+def differences(summary: Summary, all_sizes: bool = True) -> Table:
+    """Without `all_sizes`, those alone that no table of drift covers."""
     rows = []
     for name, comparison in summary.comparisons.items():
+        if summary.model_of(name).title != summary.model.title:
+            continue
         placed = [
-            (f"{c.dataset}, repeat {c.repeat}, fold {c.fold}", c) for c in comparison.differences
+            (f"{c.dataset}, repeat {c.repeat}, fold {c.fold}", c)
+            for c in comparison.differences
+            if all_sizes or c.note or c.dataset not in comparison.drift
         ]
         for way, coverage in comparison.other_ways.items():
             placed += [(f"{way}: {c.dataset}", c) for c in coverage.differences]
@@ -217,7 +221,7 @@ def errors(summary: Summary) -> Table:
         [
             name,
             dataset,
-            _METRICS.get(each.metric, each.metric),
+            error_name(each.metric),
             f"{each.baseline_error:.5g}",
             f"{each.error:.5g}",
             error_change(each),
@@ -256,7 +260,7 @@ def speedups(summary: Summary, candidate: str) -> Table:
         ])  # fmt: skip
     header = ["dataset", "splits", f"{summary.baseline}, ms", f"{candidate}, ms", "speedup (range)"]
     header += ["verdict", "first call", "steady state", "breaks even at split"]
-    return _filled([*header, "fit", "fit plus predict", "peak memory"], rows)
+    return filled([*header, "fit", "fit plus predict", "peak memory"], rows)
 
 
 def layouts(run: Run, dataset: str) -> Table:

@@ -20,9 +20,29 @@ _WEIGHTS = {
     WeightsKind.FOLDER: "weights from a folder",
     WeightsKind.OWN: "the model's own weights",
 }
+_ERRORS = {
+    "roc_auc": "1 - ROC AUC",
+    "log_loss": "log loss",
+    "rmse": "RMSE",
+    "root_mean_squared_error": "RMSE",
+}
+_SCORES = (
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "roc_auc",
+    "r2",
+    "mcc",
+    "kappa",
+    "pac",
+    "pearson",
+    "spearman",
+)
 _PROTOCOLS = {
     Protocol.OUTER: "Outer protocol: one fit on each split's training rows",
     Protocol.BAGGED: "Bagged protocol: eight folds on each split's training rows, all in fit time",
+    Protocol.REQUESTS: "One fit for each stream, then its requests, in the variants' turns",
 }
 
 
@@ -58,11 +78,13 @@ def what_ran(summary: Summary) -> str:
     ]
     listed = ", ".join(map(str, filter(None, settings)))
     asked = "asked for " * model.is_outside
+    whole, part = ("stream", "request") if summary.latency else ("dataset", "split")
     text = (
-        f"Suite {summary.suite}{subset}, {counted(done.datasets, 'dataset')}, "
-        f"{counted(done.splits, 'split')}: {conditions(summary)}. "
-        f"{model_name(model)}{f', {asked}{listed}' if listed else ''}."
+        f"Suite {summary.suite}{subset}, {counted(done.datasets, whole)}, "
+        f"{counted(done.splits, part)}: {conditions(summary)}."
     )
+    if not summary.ranking:
+        text += f" {model_name(model)}{f', {asked}{listed}' if listed else ''}."
     variants = summary.variants.values()
     if summary.on_gpu or not any(each.graph != "none" or each.fused for each in variants):
         return text
@@ -178,6 +200,11 @@ def verdict(figures: Speedup) -> str:
     return f"no change larger than {math.ceil(1000 * figures.within) / 1000:.1%}"
 
 
+def error_name(metric: str) -> str:
+    """A score's error is its distance from the best score."""
+    return _ERRORS.get(metric) or "1 - " * any(each in metric for each in _SCORES) + metric
+
+
 def error_verdict(figures: ErrorChange) -> str:
     return "too little data" if figures.low is None else str(figures.verdict)
 
@@ -215,17 +242,29 @@ def interval(figures: Speedup) -> str:
     return f"{figures.speedup:.2f}x ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})"
 
 
-def has_seeded_weights(summary: Summary) -> bool:
-    return any(summary.weights_of(name).kind is WeightsKind.SEEDED for name in summary.variants)
+def trained(summary: Summary) -> list[str]:
+    return [x for x in summary.variants if summary.weights_of(x).kind is not WeightsKind.SEEDED]
 
 
 def ranks(summary: Summary) -> bool:
-    """Whether a plot may rank the variants within the pool."""
-    return bool(summary.pool.methods) and not has_seeded_weights(summary)
+    """Whether a plot may rank the trained variants within the pool."""
+    return bool(summary.pool.methods and trained(summary))
+
+
+def seeded_elo(summary: Summary) -> list[str]:
+    """Untrained weights have no standing. All that their Elo can show is a change."""
+    base = summary.variants[summary.baseline].elo
+    if trained(summary) or base is None or not summary.comparisons or summary.ranking:
+        return []
+    other = [name for name, each in summary.variants.items() if each.elo != base]
+    return [f"Elo differs in {', '.join(other)}." if other else "Elo is equal in all variants."]
 
 
 def notes(summary: Summary) -> list[str]:
-    pool, lines = summary.pool, []
+    """On the Elo of the trained variants."""
+    pool, lines = summary.pool, list[str]()
+    if summary.latency or not trained(summary):
+        return lines
     if pool.methods:
         version = f" as of {pool.version}" if pool.version else ""
         lines.append(
@@ -247,8 +286,6 @@ def notes(summary: Summary) -> list[str]:
     elif summary.finished.datasets and summary.suite != SCALING:
         command = "harness report" if pool.kind is PoolKind.OFFICIAL else "harness references"
         lines.append(f"No Elo yet: its pool, {pool.name}, is missing. {command} RUN adds it.")
-    if has_seeded_weights(summary):
-        lines.append("Elo from seeded weights says nothing of accuracy.")
     return lines
 
 

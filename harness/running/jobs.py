@@ -28,7 +28,7 @@ from harness.store.records import (
     SplitRecord,
     WayCheck,
     WorkerRecord,
-    is_one_prediction,
+    has_one_prediction,
     prediction_key,
     prediction_sha256,
 )
@@ -76,6 +76,11 @@ class TimeVariants:
         result.out_of_memory = short or None
         for found in metric_differences([result]):
             raise InputError(f"The variants' errors do not compare; {found}. Give them one metric.")
+        for row in (row for row in result.rows if dataset.metric not in (None, row.metric)):
+            raise InputError(
+                f"{row.variant}'s engine scored by {row.metric}. Have it follow `Dataset.metric`, "
+                "or leave suite.metric out."
+            )
         if experiment.baseline not in short:
             bound = filter(experiment.must_match, experiment.candidates)
             _check_baseline(slot, dataset, result, arrays[0], [*bound])
@@ -149,7 +154,7 @@ def _check_baseline(
         [stored[prediction_key(name, split.name)] for split in dataset.splits]
         for name in (next(iter(result.workers)), *names)
     )
-    result.one_prediction = all(map(is_one_prediction, baseline)) or None
+    result.one_prediction = has_one_prediction(baseline) or None
     gaps = np.array([[*map(_gap, baseline, own)] for own in others]).reshape(-1, len(baseline))
     by_split = gaps.max(axis=0, initial=-1)
     worst = [int(each) for each in np.argsort(-by_split, kind="stable") if by_split[each] >= 0]

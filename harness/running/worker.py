@@ -37,6 +37,7 @@ def main() -> None:
     start: Any = None
     recorder: Any = None
     usage: Usage | None = None
+    answer: Any
     on_host = False
     while True:
         method, arguments = connection.recv()
@@ -55,6 +56,10 @@ def main() -> None:
 
                 recorder = recorder or Recorder(engine)
                 answer = recorder.record(*arguments)
+            elif method == "probe":
+                from harness.profiling.module_probes import probe_split
+
+                answer = probe_split(engine, *arguments)
             else:
                 if method == "open" and on_host:
                     memory.release()

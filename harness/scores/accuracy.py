@@ -74,8 +74,12 @@ def accuracy(run: Run, candidate: str) -> Accuracy:
 
 
 def paired_change(before: np.ndarray, after: np.ndarray, dataset: Dataset) -> Estimate:
+    changes = (after - before) / (before.mean() or after.mean() or 1)
+    return with_overlap(estimates.of_sample(changes), dataset)
+
+
+def with_overlap(plain: Estimate, dataset: Dataset) -> Estimate:
     """Folds share rows, so the variance has Nadeau and Bengio's correction."""
-    plain = estimates.of_sample((after - before) / (before.mean() or after.mean() or 1))
     overlap = sum(split.n_test / split.n_train for split in dataset.splits)
     return Estimate(plain.value, plain.variance * (1 + overlap), plain.freedom)
 

@@ -30,9 +30,12 @@ def hardware(run: Run, variant: str | None = None) -> list[Hardware]:
 
 
 def _is_mixed(run: Run) -> bool:
-    """Between variants. One that was given its own torch is meant to differ in that."""
+    """Between variants. A model may leave the machine's card idle, or have its own torch."""
+    kinds = hardware(run)
     is_meant = any(each.environment for each in run.experiment.variants.values())
-    return len({(k.device, k.cpu, k.driver, is_meant or k.torch) for k in hardware(run)}) > 1
+    cards = {kind.device for kind in kinds if kind.device != "CPU"}
+    releases = set() if is_meant else {kind.torch for kind in kinds if kind.torch}
+    return max(len(cards), len(releases), len({(kind.cpu, kind.driver) for kind in kinds})) > 1
 
 
 def warnings(run: Run) -> list[str]:
@@ -78,7 +81,7 @@ def of_evidence(run: Run, never_ran: list[str], one_prediction: list[str]) -> It
             f"{name}'s engine used nothing of {run.experiment.variants[name].source.package}. "
             "Give a model that is built on it, or the right model.package."
         )
-    if one_prediction and run.experiment.candidates:
+    if one_prediction and run.experiment.candidates and not run.experiment.ranks_models:
         yield (
             f"{run.experiment.baseline} gives every row one prediction on "
             f"{', '.join(one_prediction)}, so equal bits show nothing there."
@@ -132,7 +135,7 @@ def _unequal_conditions(run: Run, name: str) -> Iterator[str]:
     experiment, results = run.experiment, run.results.values()
     baseline = experiment.baseline
     clocks = {experiment.model_of(name).inference, experiment.model.inference}
-    if len(clocks - {None}) > 1:
+    if len(clocks - {None}) > 1 and not experiment.ranks_models:
         yield f"{name} and {baseline} are on different clocks: compare their fit plus predict."
     if not experiment.must_match(name):
         return

@@ -6,6 +6,7 @@ import numpy as np
 
 from harness.scores import identity, speed
 from harness.scores.accuracy import Accuracy, accuracy
+from harness.scores.drift import Drift, Tolerance, drifts, least_tolerance
 from harness.scores.identity import Difference, WayCoverage
 from harness.scores.speed import Phases, Speedup
 from harness.scores.timing import Group, Timing, by_size, events, infer_s, timing, total_s, train_s
@@ -52,6 +53,10 @@ class Comparison:
     """The datasets that only the baseline had the memory for."""
     excused_gap: float | None = optional()
     """Up to which the baseline's own variation excuses a difference, where that was measured."""
+    drift: dict[str, Drift] = field(default_factory=dict)
+    """By each dataset whose predictions moved."""
+    least_tolerance: Tolerance | None = optional()
+    unit: str = "split"
     gate_failures: list[str] = field(default_factory=list)
 
     @property
@@ -74,6 +79,10 @@ def compare(run: Run, candidate: str, differences: list[Difference]) -> Comparis
     compared = run.results.keys() | {change.dataset for change in differences}
     count = sum(len(each.splits) for each in run.experiment.datasets if each.name in compared)
     gaps = identity.excused_gaps(run).values()
+    ways, experiment = identity.way_coverage(run, candidate), run.experiment
+    untimed = [change for coverage in ways.values() for change in coverage.differences]
+    is_same_model = experiment.model_of(candidate).title == experiment.model.title
+    is_bound = experiment.must_match(candidate) and (differences or untimed)
     return Comparison(
         splits=count,
         identical=count - len(differences),
@@ -88,11 +97,14 @@ def compare(run: Run, candidate: str, differences: list[Difference]) -> Comparis
         total=total,
         memory_ratios=_memory_ratios(run, candidate),
         differences=differences,
-        other_ways=identity.way_coverage(run, candidate),
+        other_ways=ways,
         accuracy=accuracy(run, candidate) if differences else None,
         sizes=by_size(run, candidate),
         out_of_memory=short_of_memory(run, candidate),
         excused_gap=None if None in gaps else max(filter(None, gaps), default=None),
+        drift=drifts(run, candidate, differences) if is_same_model else {},
+        least_tolerance=least_tolerance(run, candidate, differences, untimed) if is_bound else None,
+        unit="request" if experiment.has_requests else "split",
     )
 
 

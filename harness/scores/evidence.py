@@ -1,6 +1,6 @@
 """Where equal bits would show nothing."""
 
-from harness.store.records import DatasetResult, is_one_prediction, prediction_key
+from harness.store.records import DatasetResult, has_one_prediction, prediction_key
 from harness.store.run import Run
 
 
@@ -12,11 +12,11 @@ def never_ran(run: Run) -> list[str]:
 
 def with_one_prediction(run: Run) -> list[str]:
     """The datasets on which the baseline gives all rows of a split the same."""
-    return [name for name, result in run.results.items() if _has_one_prediction(run, result)]
+    return [name for name, result in run.results.items() if _is_uniform(run, result)]
 
 
-def _has_one_prediction(run: Run, result: DatasetResult) -> bool:
+def _is_uniform(run: Run, result: DatasetResult) -> bool:
     if (stored := run.predictions(result.name)) is None:
         return bool(result.one_prediction)
     rows = result.rows_of(run.experiment.baseline)
-    return all(is_one_prediction(stored[prediction_key(row.variant, row.split)]) for row in rows)
+    return has_one_prediction([stored[prediction_key(row.variant, row.split)] for row in rows])

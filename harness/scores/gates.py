@@ -61,7 +61,7 @@ def tolerance(gates: Gates) -> str:
 
 def _of_predictions(comparison: Comparison, gates: Gates) -> Reading:
     others = sum(len(coverage.differences) for coverage in comparison.other_ways.values())
-    value = f"{comparison.identical} of {counted(comparison.splits, 'split')} identical"
+    value = f"{comparison.identical} of {counted(comparison.splits, comparison.unit)} identical"
     value += f", {counted(others, 'untimed check')} not" * bool(others)
     size = len(comparison.differences) + others
     if not comparison.must_match:
@@ -78,7 +78,7 @@ def _identity(comparison: Comparison, gates: Gates) -> Iterator[str]:
 
     how = f"by more than {tolerance(gates)} " if gates.has_tolerance else ""
     if not gates.judges_by_error and (beyond := count(comparison.differences)):
-        yield f"predictions differ {how}on {beyond} of {comparison.splits} splits"
+        yield f"predictions differ {how}on {beyond} of {comparison.splits} {comparison.unit}s"
     forgiven = -1.0
     if gates.judges_by_error or (comparison.baseline_varies and comparison.excused_gap is None):
         forgiven = math.inf

@@ -10,11 +10,16 @@ from harness.schema import Gates, Protocol, WeightsKind
 from harness.scores import cautions, evidence, gates, identity, speed, timing
 from harness.scores.cautions import Hardware
 from harness.scores.comparison import Comparison, compare, peak_memory, short_of_memory
+from harness.scores.latency import Latency, latency
+from harness.scores.ranking import Ranking, ranking
 from harness.scores.standing import Pool, Scorer, Standing
 from harness.store.experiment import FORMAT_VERSION, ModelRecord, VariantRecord, WeightsRecord
 from harness.store.records import Failure
 from harness.store.run import Run
 from harness.store.schema import optional
+
+_SIZES = {"shapes": 51, "tabarena": 51}
+"""For a folder that does not say how many tables its suite has."""
 
 
 @dataclass(kw_only=True)
@@ -90,6 +95,9 @@ class Summary:
     replicates: Replicates
     variants: dict[str, VariantFigures]
     comparisons: dict[str, Comparison]
+    ranking: Ranking | None = optional()
+    """Where the variants are different models."""
+    latency: Latency | None = optional()
     pool: Pool
     gates: Gates
     time: TimeSpent | None
@@ -124,6 +132,7 @@ def summarise(run: Run) -> Summary:
     if experiment.gates.max_memory_increase is not None:
         broken |= any(short_of_memory(run, name) for name in experiment.candidates)
     never_ran, one_prediction = evidence.never_ran(run), evidence.with_one_prediction(run)
+    has_standing = any(experiment.weights_of(x).kind is not WeightsKind.SEEDED for x in variants)
     faults = {
         Status.INCOMPLETE: not complete,
         Status.GATE_FAILED: broken,
@@ -152,6 +161,8 @@ def summarise(run: Run) -> Summary:
         replicates=replicates,
         variants=variants,
         comparisons=comparisons,
+        ranking=ranking(run) if experiment.ranks_models and run.results else None,
+        latency=latency(run) if experiment.has_requests and run.results else None,
         pool=scorer.pool,
         gates=experiment.gates,
         time=_time_spent(run, splits),
@@ -159,7 +170,7 @@ def summarise(run: Run) -> Summary:
         warnings=[
             *cautions.of_evidence(run, never_ran, one_prediction),
             *cautions.warnings(run),
-            *cautions.of_pool(scorer.pool, run),
+            *(cautions.of_pool(scorer.pool, run) if has_standing else ()),
             *cautions.of_differences(unlisted),
         ],
         commands=_commands(run),
@@ -167,10 +178,19 @@ def summarise(run: Run) -> Summary:
 
 
 def _commands(run: Run) -> list[list[str]]:
-    """Without `out=`, with which they would only resume."""
-    given = (launch.command for launch in run.launches if launch.command)
-    kept = (tuple(word for word in command if not word.startswith("out=")) for command in given)
-    return [list(command) for command in dict.fromkeys(kept)]
+    """As they were typed, less `out=`, with which they would only resume. Those that shared the
+    tables out between them become one."""
+    experiment, given = run.experiment, [each.command for each in run.launches if each.command]
+    names = {each.stream.table if each.stream else each.name for each in experiment.datasets}
+    size = experiment.suite_size or _SIZES.get(experiment.suite)
+    is_whole = len(names) + len(experiment.skipped) == size
+
+    def without(*keys: str) -> list[list[str]]:
+        kept = (tuple(word for word in words if not word.startswith(keys)) for words in given)
+        return [list(words) for words in dict.fromkeys(kept)]
+
+    typed = without("out=")
+    return without("out=", "datasets=") if is_whole and len(typed) > 1 else typed
 
 
 def _counts(datasets: list[Dataset]) -> Counts:

@@ -152,10 +152,29 @@ class Experiment:
     pool_file: str | None = optional()
     """The name of a file of results that takes the place of the suite's pool."""
     subset: list[str] | None = optional()
+    suite_size: int | None = optional()
+    """How many tables the suite has, where `datasets=` chose among them."""
 
     @property
     def scored_in(self) -> PoolKind:
         return PoolKind.FILE if self.pool_file else self.pool
+
+    @property
+    def has_requests(self) -> bool:
+        return self.protocol is Protocol.REQUESTS
+
+    @property
+    def ranks_models(self) -> bool:
+        """Whether its variants are of different models, and not changes to one."""
+        return not self.has_requests and len({self.model_of(x).title for x in self.variants}) > 1
+
+    def rebase(self, baseline: str) -> None:
+        own = {name: (self.model_of(name), self.weights_of(name)) for name in self.variants}
+        self.model, self.weights = own[baseline]
+        self.variants = {baseline: self.variants[baseline]} | self.variants
+        for name, (model, weights) in own.items():
+            self.variants[name].model = None if model == self.model else model
+            self.variants[name].weights = None if weights == self.weights else weights
 
     @property
     def baseline(self) -> str:

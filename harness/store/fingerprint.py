@@ -103,6 +103,11 @@ def _data_differences(old: Experiment, new: Experiment) -> Iterator[str]:
             yield f"splits of {dataset.name}: {len(earlier.splits)} against {len(dataset.splits)}"
         elif None not in (earlier.columns, dataset.columns) and earlier.columns != dataset.columns:
             yield f"columns of {dataset.name}: other names, which a model may read"
+        elif (earlier.metric, earlier.stream) != (dataset.metric, dataset.stream):
+            yield from field_differences(
+                f"metric of {dataset.name}", earlier.metric, dataset.metric
+            )
+            yield from field_differences(f"{dataset.name}: latency", earlier.stream, dataset.stream)
         elif earlier != dataset:
             yield (
                 f"data of {dataset.name}: other table content, problem type or rows in its "

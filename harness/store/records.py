@@ -28,8 +28,10 @@ def prediction_sha256(predictions: np.ndarray) -> str:
     return hashlib.sha256(predictions.tobytes()).hexdigest()
 
 
-def is_one_prediction(predictions: np.ndarray) -> bool:
-    return bool((predictions == predictions[:1]).all())
+def has_one_prediction(splits: list[np.ndarray]) -> bool:
+    """Whether each split's rows all got the same. Requests of one row are taken together."""
+    parts = splits if any(len(each) > 1 for each in splits) else [np.concatenate(splits)]
+    return all(bool((each == each[:1]).all()) for each in parts)
 
 
 NOISE_ORDER = 10

@@ -8,16 +8,20 @@ from tqdm import tqdm
 
 from harness.dataset import SCALING, Dataset
 from harness.errors import InputError
-from harness.schema import Config
+from harness.schema import Config, Protocol
 from harness.suites import subsets
 from harness.suites.listing import Listing
 from harness.suites.staging import stage
 
 
+def listed(config: Config) -> dict[str, Listing]:
+    module = importlib.import_module(f"{__name__}.{config.suite.name}")
+    return {listing.name: listing for listing in module.listings(config.suite)}
+
+
 def select(config: Config) -> list[Listing]:
     """The chosen datasets, without reading or downloading any."""
-    module = importlib.import_module(f"{__name__}.{config.suite.name}")
-    listings = {listing.name: listing for listing in module.listings(config.suite)}
+    listings = listed(config)
     for name in config.datasets or ():
         if name not in listings:
             close = difflib.get_close_matches(name, listings) or list(listings)
@@ -45,7 +49,7 @@ def prepare(config: Config, listings: list[Listing]) -> list[Dataset]:
     for listing in tqdm(listings, "Checking tables", leave=False, delay=2, disable=None):
         dataset = stage(listing, config)
         if listing.entry or subsets.admit(wanted, subsets.shape_of(dataset)):
-            kept.append(dataset)
+            kept.append(_with_metric(dataset, config.suite.metric))
     if listings and not kept:
         raise subsets.nothing_left(wanted)
     return kept
@@ -56,4 +60,21 @@ def tasks_of(listings: list[Listing]) -> list[int]:
 
 
 def max_splits(config: Config) -> int | None:
-    return 1 if subsets.LITE in subsets.named(config.subset) else config.max_splits
+    is_single = config.protocol == Protocol.REQUESTS or subsets.LITE in subsets.named(config.subset)
+    return 1 if is_single else config.max_splits
+
+
+def _with_metric(dataset: Dataset, name: str | None) -> Dataset:
+    if name is None:
+        return dataset
+    from autogluon.core.metrics import METRICS
+
+    if name not in (known := METRICS[dataset.problem_type]):
+        is_other = any(name in each for each in METRICS.values())
+        close = difflib.get_close_matches(name, known) or sorted({x.name for x in known.values()})
+        raise InputError(
+            f"suite.metric={name} is not for {dataset.name}, a {dataset.problem_type} table. "
+            + ("Give subset= or datasets=, or choose" if is_other else "Choose")
+            + f" from {', '.join(close)}."
+        )
+    return dataclasses.replace(dataset, metric=known[name].name)

@@ -4,18 +4,20 @@ Private name: `AbstractExecModel._preprocess_fit_transform`, which a profile lab
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from autogluon.core.metrics import get_metric
 from autogluon.core.models import AbstractModel
 from autogluon.features import IdentityFeatureGenerator
 from tabarena.benchmark.exec_models.base import AbstractExecModel
 from tabarena.benchmark.experiment import TabArenaV0pt1ExperimentBundle
 from tabarena.benchmark.experiment.experiment_runner import OOFExperimentRunner
 from tabarena.benchmark.task.in_memory import InMemoryTaskWrapper
+from tabarena.benchmark.task.metrics import default_eval_metric
 from tabarena.benchmark.task.user_task import UserTask
 from tabarena.utils.config_utils import ConfigGenerator
 
@@ -43,8 +45,13 @@ class _KeepPredictions(OOFExperimentRunner):
 
 class Task:
     def __init__(
-        self, table: pd.DataFrame, problem_type: str, rows: Sequence[tuple[np.ndarray, np.ndarray]]
+        self,
+        table: pd.DataFrame,
+        problem_type: str,
+        rows: Sequence[tuple[np.ndarray, np.ndarray]],
+        metric: str | None = None,
     ) -> None:
+        self.metric = metric
         # Each split is a repeat of its own, since tabarena wants repeats of equally many folds.
         splits = {i: {0: (train.tolist(), test.tolist())} for i, (train, test) in enumerate(rows)}
         # `create_task` refuses text, which OpenML's tasks hand to AutoGluon as it is.
@@ -74,7 +81,7 @@ class Experiment:
         configs.manual_configs = [configs.manual_configs[0] | params]
         bundle = TabArenaV0pt1ExperimentBundle(
             models=[(configs, 0)],
-            outer_experiments=protocol == Protocol.OUTER,
+            outer_experiments=protocol != Protocol.BAGGED,
             sequential_local_fold_fitting=True,  # Any other way starts Ray.
             model_artifacts_base_path=str(Path.cwd()),
             verbosity=0,
@@ -90,6 +97,24 @@ class Experiment:
             options["fit_kwargs"]["feature_generator"] = IdentityFeatureGenerator()
         else:
             options["preprocess_data"] = False
+
+    def after_each_fit(self, hook: Callable[[Any], None]) -> None:
+        """Gives it the fitted AutoGluon model, inside the fit's time. Not for a bag."""
+        base = self._experiment.method_cls
+
+        def fit(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
+            result = base.fit(wrapper, *args, **kwargs)
+            hook(wrapper.model)
+            return result
+
+        self._experiment.method_cls = type(base.__name__, (base,), {"fit": fit})
+
+    def unfitted(self, task: Task) -> Any:
+        """The model as the runner wraps it, to fit once and ask many times."""
+        problem_type = task.wrapped.problem_type
+        metric = get_metric(default_eval_metric(problem_type), problem_type)
+        options = self._experiment.init_method_kwargs(task=task.wrapped)
+        return self._experiment.method_cls(problem_type=problem_type, eval_metric=metric, **options)
 
     def exceeded_limits(self, dataset: Dataset) -> str | None:
         """TabArena's own limits for the method, if this table lies outside them."""
@@ -107,7 +132,12 @@ class Experiment:
 
     def run(self, task: Task, position: int) -> tuple[dict[str, Any], np.ndarray]:
         out = self._experiment.run(
-            task.wrapped, fold=0, repeat=position, task_name="table", cache_task_key="table"
+            task.wrapped,
+            fold=0,
+            repeat=position,
+            task_name="table",
+            cache_task_key="table",
+            eval_metric_name=task.metric,
         )
         predictions = out["predictions"] if out["probabilities"] is None else out["probabilities"]
         measured: dict[str, Any] = {name: float(out[name]) for name in _MEASUREMENTS if name in out}

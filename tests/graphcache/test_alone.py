@@ -36,6 +36,7 @@ def link_with_its_needs(name, site):
 
 
 @pytest.mark.parametrize("by_git", [False, True])
+@pytest.mark.slow
 def test_it_installs_and_runs_with_torch_alone(tmp_path, by_git):
     site, source = tmp_path / "site", str(ROOT / "graphcache")
     if by_git:
@@ -53,6 +54,7 @@ def test_it_installs_and_runs_with_torch_alone(tmp_path, by_git):
     assert output == f"{site}/graphcache/__init__.py ['torch<2.17,>=2.11'] True\n"
 
 
+@pytest.mark.slow
 def test_the_example_on_a_pretrained_model():
     hub = Path(os.environ.get("HARNESS_TEST_HUB", "absent"))
     if not (hub / ".ready").exists():

@@ -43,6 +43,8 @@ def test_the_lock_file_pins_every_dependency_within_its_range_and_names_no_addre
     assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ;[^:/]*)?", line)] == []
     pins = [Requirement(line) for line in lines]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for need in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+    extras = (project["optional-dependencies"][name] for name in ("dev", "tabicl", "tabpfn"))
+    needs = map(Requirement, sum(extras, project["dependencies"]))
+    for need in (each for each in needs if each.name != project["name"]):
         versions = [next(iter(pin.specifier)).version for pin in pins if pin.name == need.name]
         assert versions and all(version in need.specifier for version in versions), need

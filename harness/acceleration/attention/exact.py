@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from graphcache import opaque, unwatched
 from harness.acceleration.attention import check, choice
 from harness.acceleration.attention.choice import Shape
 from harness.acceleration.kernels.attention import ALIGNMENT, attend, tiling_for
@@ -20,6 +21,7 @@ _MAX_TILE_SPAN = 2**31 // 256
 """Of a row's stride. The kernel counts within a tile in 32 bits."""
 
 
+@unwatched
 class ExactAttention:
     """Call it as torch's function, or run code that calls that one under `in_place_of_torchs`."""
 
@@ -117,10 +119,11 @@ class ExactAttention:
             return attend(query, key, value, out, scale, flash, tiling)
 
 
+@unwatched
 class _InPlaceOfTorchs(TorchFunctionMode):
     def __init__(self, attention: ExactAttention) -> None:
         super().__init__()
-        self._attention = attention
+        self._attention = opaque(attention.__call__, any_values=True)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_attention = func is torch._C._nn.scaled_dot_product_attention

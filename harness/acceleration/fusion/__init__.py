@@ -1,16 +1,16 @@
 """Runs a model's blocks on fused kernels, which removes the device's time between its products."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.nn import Module
 
-from graphcache import LayoutStats, State
+from graphcache import LayoutStats
 from harness.acceleration.fusion import attention, conditions, stand_in
 from harness.acceleration.fusion.replacement import FusedBlock, FusedCells, Replacement, part_of
-from harness.acceleration.omissions import NotCovered, Omissions
+from harness.acceleration.omissions import NotCovered, Omissions, declined, fused_stats
 from harness.acceleration.upstream import model as sdm
 from harness.acceleration.upstream import network
 from harness.acceleration.upstream import recipe as sdm_recipe
@@ -71,13 +71,12 @@ class Fusion:
         found: list[LayoutStats] = []
         for each in self._replacements:
             kernels = {f"the {name} are left out: {why}": 0 for name, why in each.left_out.items()}
-            found += _stats(each.name, each.fused, {**kernels, **each.passed})
-        if made := self._attention.made:
-            found += _stats(attention.PART, made.calls, made.passed)
+            found += fused_stats(each.name, each.fused, {**kernels, **each.passed})
+        found += self._attention.stats()
         unfused = self._unfused if self._prepared else {}
-        found += (_declined(name, reason) for name, reason in unfused.items())
+        found += (declined(name, reason) for name, reason in unfused.items())
         if reason := self._omissions.reasons.get(Part.ALIGNMENT):
-            found.append(_declined("the recipe's AlignCategories", reason))
+            found.append(declined("the recipe's AlignCategories", reason))
         return found
 
     def clear(self) -> None:
@@ -154,13 +153,3 @@ def _swap_alignment(recipe: Any, fused: bool) -> None:
     )  # Only now is its base class known to exist.
 
     alignment.swap(recipe, fused)
-
-
-def _declined(name: str, reason: str, calls: int = 0) -> LayoutStats:
-    return LayoutStats(name, state=State.DECLINED, reason=reason, calls=calls)
-
-
-def _stats(name: str, fused: int, passed: Mapping[str, int]) -> Iterator[LayoutStats]:
-    if fused:
-        yield LayoutStats(name, state=State.KEPT, reason="fused", calls=fused)
-    yield from (_declined(name, reason, calls) for reason, calls in passed.items())

@@ -1,13 +1,15 @@
 """Puts our attention under a model's attention modules, whose own code still runs."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.nn import Module
 
+from graphcache import LayoutStats, unwatched
 from harness.acceleration.fusion import conditions
 from harness.acceleration.fusion.stand_in import StandIn
-from harness.acceleration.omissions import NotCovered, Omissions
+from harness.acceleration.omissions import NotCovered, Omissions, fused_stats
 
 if TYPE_CHECKING:
     from harness.acceleration.attention.exact import ExactAttention
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 PART = "attention"
 
 
+@unwatched
 class SharedAttention:
     """One for all modules of a model. It imports Triton only when a call can use that."""
 
@@ -28,6 +31,28 @@ class SharedAttention:
 
             self.made = ExactAttention(self.note)
         return self.made
+
+    @property
+    def calls(self) -> int:
+        return self.made.calls if self.made else 0
+
+    def stats(self) -> list[LayoutStats]:
+        return fused_stats(PART, self.calls, self.made.passed) if self.made else []
+
+    def in_place_of_torchs(
+        self, device_type: str, quiet: bool = False
+    ) -> contextlib.AbstractContextManager[Any]:
+        try:
+            conditions.arithmetic(torch.device(device_type))
+            conditions.require_no_observer()
+        except conditions.Idle:
+            pass
+        except NotCovered as reason:
+            if not quiet:
+                self.note(str(reason))
+        else:
+            return self.get().in_place_of_torchs()
+        return contextlib.nullcontext()
 
     def note(self, reason: str) -> None:
         self._omissions.note(f"the fused {PART}", reason)
@@ -45,14 +70,5 @@ class WithExactAttention(StandIn):
         first = args[0] if args else next(iter(kwargs.values()), None)
         if not isinstance(first, torch.Tensor) or torch.compiler.is_compiling():
             return self.own(*args, **kwargs)
-        try:
-            conditions.arithmetic(first.device)
-            conditions.require_no_observer()
-        except conditions.Idle:
-            pass
-        except NotCovered as reason:
-            self._attention.note(str(reason))
-        else:
-            with self._attention.get().in_place_of_torchs():
-                return self.own(*args, **kwargs)
-        return self.own(*args, **kwargs)
+        with self._attention.in_place_of_torchs(first.device.type):
+            return self.own(*args, **kwargs)

@@ -20,7 +20,7 @@ from harness.acceleration.upstream.network import Linear, Norm
 WIDTH, HEAD, HIDDEN, GATE = map(tl.constexpr, (128, 32, 256, 64))
 _HIDDEN_AT_ONCE = tl.constexpr(64)
 MIN_ROWS = 256
-"""From here up, tests/harness_tests/test_kernels.py shows that cuBLAS keeps that order."""
+"""From here up, the kernels' tests show that cuBLAS keeps that order."""
 
 
 class _Launch(NamedTuple):

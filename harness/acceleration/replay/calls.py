@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from graphcache import GraphCache, Payback, ReadOnly
+from graphcache import GraphCache, ReadOnly, SharedMemory
 from graphcache.backends.base import Backend
 from graphcache.context import REACHES
+from harness.acceleration.base import POLICY
 from harness.acceleration.omissions import Omissions
 from harness.acceleration.replay import shortcuts
 from harness.acceleration.replay.arguments import leading, takes_default_recipe
@@ -24,8 +25,6 @@ from harness.acceleration.upstream.misfit import Misfit, Part
 from harness.acceleration.upstream.recipe import Levels, Unpack
 
 CALL, RECIPE_FIT, PREDICT, CACHED_PREDICT = "call", "recipe fit", "predict", "cached predict"
-# A replay is several times quicker, so with no hint a capture is soon worth its risk.
-_POLICY = Payback(max_loss=0.25)
 # A key/value cache that is replayed stands on the device once, and again in two graphs' inputs.
 _CACHE_COPIES = 4
 # A recording with more in it would lift the peak over eager's, and its call waits for the device.
@@ -56,7 +55,7 @@ class Calls:
         """The parts that do not fit the model's code."""
         self._omissions, self._has_tried_shortcuts = omissions, False
         networks = sdm.networks(model)
-        options.setdefault("policy", _POLICY)
+        options.setdefault("policy", POLICY)
         options.setdefault("max_recording_share", min(max_memory_share, _RECORDING_SHARE))
         options.update(max_memory_share=max_memory_share, backend=backend)
         self._model, self._memory_share = model, max_memory_share
@@ -68,8 +67,12 @@ class Calls:
         self._recipe = recipe = model.default_recipe()
         self._encoder = None
         parts = list(model.children())
+        # Requests of many sizes give these a graph each.
+        shared = {CACHED_PREDICT: SharedMemory()}
+        whole: Any = functools.partial(GraphCache, guarded=True, warn=warn, **options)
+        piece: Any = functools.partial(GraphCache, warn=False, **options)
         self._whole = {
-            name: GraphCache(function, guarded=True, modules=modules, warn=warn, **options)
+            name: whole(function, modules=modules, memory=shared.get(name))
             for name, function, modules in (
                 (CALL, self._eager_call, parts),
                 (RECIPE_FIT, self._eager_fit, []),
@@ -82,10 +85,10 @@ class Calls:
         except Misfit as misfit:
             self._leave_out(misfit)
             searches = []
-        self._searches = [GraphCache(functools.partial(x), warn=False, **options) for x in searches]
+        self._searches = [piece(functools.partial(search)) for search in searches]
         self.caches = {
             **self._whole,
-            **{f"network ({t})": GraphCache(n, warn=False, **options) for t, n in networks.items()},
+            **{f"network ({t})": piece(n, memory=SharedMemory()) for t, n in networks.items()},
             **{f"power search {i}": cache for i, cache in enumerate(self._searches, 1)},
         }
         """By the part of the model that each serves."""

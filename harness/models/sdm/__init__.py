@@ -72,6 +72,7 @@ def spec(**own: Any) -> ModelSpec:
         package=PACKAGE,
         settings=Settings,
         ways=WAYS,
+        serving_way=Inference.KV_CACHE.value,
         has_graphs=True,
         variants=VARIANTS,
         **own,

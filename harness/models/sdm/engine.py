@@ -17,6 +17,7 @@ from harness.dataset import TARGET, Dataset
 from harness.engine import Setup, Weights
 from harness.errors import InputError, first_line
 from harness.models import samples
+from harness.models.requests import Requests
 from harness.models.sdm import Inference, Settings
 from harness.models.sdm.adapter import Adapter
 from harness.models.sdm.graphs import Graphs
@@ -24,7 +25,6 @@ from harness.models.sdm.predictor import Predictor
 from harness.processes import logged
 from harness.profiling.labels import Labels
 from harness.schema import GraphMode, Protocol
-from harness.store.schema import to_json
 from harness.upstream import runner, sdm
 from harness.upstream.runner import Experiment, Task
 
@@ -52,7 +52,8 @@ class SdmEngine:
 
     def __init__(self, setup: Setup, device: str) -> None:
         assert setup.weights is not None and isinstance(setup.model, Settings)
-        self._cache, self._settings, self._fused = setup.cache, setup.model, setup.fused
+        self._cache, self._settings = setup.cache, setup.model
+        self._requests: Requests | None = None
         self._on_gpu = device == "cuda"
         if self._on_gpu and not torch.cuda.is_available():
             raise OSError(f"torch {torch.__version__} cannot use this GPU; gpus=[] runs on the CPU")
@@ -79,8 +80,8 @@ class SdmEngine:
                 for nbytes in _CHUNK_BYTES if self._on_gpu else ():
                     with sdm.chunks_of(nbytes, self._device):
                         self._warm_up(((_CHUNKED_ROWS, 1),), announced=1)
-                if setup.protocol != self._protocol:
-                    self._protocol = setup.protocol
+                self._protocol = setup.protocol
+                if setup.protocol == Protocol.BAGGED:
                     self._experiment = self._new_experiment()
                     self._warm_up(_WARM_UP_OF_A_BAG)
         # Otherwise a full collection of the imports' objects lands in some timed split.
@@ -101,39 +102,45 @@ class SdmEngine:
         return described
 
     def open(self, dataset: Dataset) -> None:
+        if dataset.stream:
+            self._requests = Requests(dataset, self._cache, self._experiment, self._graphs)
+            return
         table, rows = dataset.load(self._cache, names=True)
-        self._task: Task | None = Task(table, dataset.problem_type, rows)
+        self._task: Task | None = Task(table, dataset.problem_type, rows, dataset.metric)
         self._sizes = [(split.n_train, split.n_test) for split in dataset.splits]
 
     def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
+        answer = self._requests.answer if self._requests else self._fit_and_predict
+        measured, predictions = answer(position)
+        self._graphs.check_fit()
+        measured["estimator_batch_size"] = self._predictor.batch_size
+        if self._on_gpu:
+            # The peak is reset before the fit, so this covers the fit and the prediction.
+            measured["peak_memory_bytes"] = torch.cuda.max_memory_allocated()
+        if self._on_gpu and not self._requests:
+            _free_cached_memory()  # The next variant's turn gets the whole card.
+            measured["idle_memory_bytes"] = torch.cuda.memory_reserved()
+        return measured, predictions
+
+    def _fit_and_predict(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
         assert self._task is not None
         size = self._sizes[position]
         self._graphs.expect(self._sizes[position:].count(size), size)
         started = time.perf_counter()
         measured, predictions = self._experiment.run(self._task, position)
-        self._graphs.check_fit()
-        self._predictor.forget_fit()
         measured["time_runner_s"] = time.perf_counter() - started
-        measured["estimator_batch_size"] = self._predictor.batch_size
-        measured["graph_event"] = self._graphs.latest_event()
-        measured["graph_bytes"] = self._graphs.held_bytes()
+        self._forget_fit()  # Or the next fit would pay for freeing this one's key/value cache.
+        return measured | self._graphs.of_latest_call(), predictions
+
+    def _forget_fit(self) -> None:
+        self._predictor.forget_fit()
         for model in self._models.values():
-            model.clear()  # Or the next fit would pay for freeing this one's key/value cache.
-        if self._on_gpu:
-            # The runner resets the peak before the fit, so this covers the fit and the prediction.
-            measured["peak_memory_bytes"] = torch.cuda.max_memory_allocated()
-            _free_cached_memory()  # The next variant's turn gets the whole card.
-            measured["idle_memory_bytes"] = torch.cuda.memory_reserved()
-        return measured, predictions
+            model.clear()
 
     def close(self) -> dict[str, Any]:
-        layouts = to_json(self._graphs.decisions())
-        graphs = {"layouts": layouts, "held_bytes": self._graphs.held_bytes()}
-        misfits = self._graphs.misfits()
-        if self._fused or misfits:
-            graphs["fusion"] = to_json([*self._graphs.fusion(), *misfits])
-        self._graphs.clear()
-        self._task = None
+        graphs = self._graphs.close()
+        self._task = self._requests = None
+        self._forget_fit()
         gc.collect()
         if self._on_gpu:
             _free_cached_memory()

@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.schema import Model
-from harness.spec import ModelSpec, Package
+from harness.spec import ACCELERATED, ModelSpec, Package
 
 KEYS = {"classification": "classifier", "regression": "regressor"}
 
@@ -60,5 +60,6 @@ SPEC: ModelSpec = ModelSpec(
     engine="harness.models.sklearn.engine.SklearnEngine",
     settings=Settings,
     check=_check,
+    other_variants=ACCELERATED,
     refine=_refine,
 )

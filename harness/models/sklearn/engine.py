@@ -1,6 +1,9 @@
 """Puts an estimator behind AutoGluon's interface, which is what tabarena's runner times."""
 
+import functools
+import gc
 import inspect
+import sys
 from typing import Any
 
 import pandas as pd
@@ -18,10 +21,16 @@ class Estimator(AbstractModel):
     ag_name = "Estimator"
 
     def _fit(self, X: pd.DataFrame, y: pd.Series, **_: Any) -> None:
-        self.model = build_all(self.params["settings"])[task_of(self.problem_type)]
+        self.model = self.params["build"](task_of(self.problem_type))
         is_bare = self.params["own_columns"] or _takes_gaps(self.model)
         self._fill = None if is_bare else _as_numbers(X).median().fillna(0)
         self.model.fit(self.preprocess(X), y)
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # Or the fit's kernels would be billed to the prediction.
+
+    def prepare_for_inference(self) -> None:
+        """Untimed. Otherwise chance gives one variant's prediction a collection due to the fit."""
+        gc.collect()
 
     def _preprocess(self, X: pd.DataFrame, **kwargs: Any) -> pd.DataFrame:
         X = super()._preprocess(X, **kwargs)
@@ -36,8 +45,15 @@ class SklearnEngine(AutoGluonEngine):
         if len(kinds) > 1:
             raise InputError("one estimator is a class and the other is not. Name two of a kind.")
         self.reads_own_columns = kinds.pop()
-        options = {"settings": self.settings, "own_columns": self.reads_own_columns}
+        options = {
+            "build": functools.partial(_build, self.settings),
+            "own_columns": self.reads_own_columns,
+        }
         return Estimator, options | {"ag_args_fit": {"drop_unique": not self.reads_own_columns}}
+
+
+def _build(settings: Any, task: str) -> Any:
+    return build_all(settings)[task]
 
 
 def _takes_gaps(estimator: Any) -> bool:

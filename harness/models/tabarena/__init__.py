@@ -4,7 +4,7 @@ import dataclasses
 
 from harness.errors import InputError
 from harness.schema import Model
-from harness.spec import ModelSpec
+from harness.spec import ACCELERATED, ModelSpec
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -28,5 +28,6 @@ SPEC: ModelSpec = ModelSpec(
     title="a method of TabArena's",
     engine="harness.models.tabarena.engine.TabArenaEngine",
     settings=Settings,
+    other_variants=ACCELERATED,
     refine=_refine,
 )

@@ -16,6 +16,7 @@ def global_flags_stay_free():
     vars(torch.backends.m)["__allow_nonbracketed_mutation_flag"] = True  # The import freezes them.
 
 
+@pytest.mark.slow
 def test_no_sample_is_answered_wrongly_and_most_are_replayed(device):
     known, outcomes, faults = entries(), Counter(), []
     for name in random.Random(0).sample(sorted(known), 120):

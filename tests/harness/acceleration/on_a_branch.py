@@ -10,7 +10,7 @@ import torch
 
 from graphcache import State
 from harness import accelerate
-from harness.acceleration.handle import FUSED
+from harness.acceleration.base import FUSED
 from tests.graphcache.support import Always, assert_same_bits, backend_for
 from tests.harness.acceleration.as_on_a_gpu import recognising_on
 from tests.harness.acceleration.test_accelerate import assert_same_table, seeded, tables

@@ -143,7 +143,7 @@ def test_misuse_keeps_its_errors():
     model, _, _ = pair("TabICLv2", "regression", "cpu")
     with pytest.raises(ValueError, match="already accelerated"):
         accelerate(model)
-    with pytest.raises(TypeError, match="no tabular model"):
+    with pytest.raises(TypeError, match="no torch module"):
         accelerate(torch.nn.Linear(2, 2))
     with pytest.raises(RuntimeError, match="not yet fitted"):
         model.predict(torch.ones(2, 2))
@@ -194,6 +194,7 @@ def test_a_shallow_copy_has_a_fit_of_its_own():
 @pytest.mark.parametrize(
     "duplicate", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
 )
+@pytest.mark.slow
 def test_a_copy_can_be_accelerated_and_replays_the_fit_that_it_came_with(duplicate):
     model, _, first = pair("KumoTabular", "classification", "cpu")
     expected, other = fit_and_predict(model), duplicate(model)

@@ -69,6 +69,7 @@ def released(device, tmp_path_factory):
     return Branch(tmp_path_factory.mktemp("release")).run(device)
 
 
+@pytest.mark.slow
 def test_moves_renames_comments_and_new_defaults_cost_nothing(device, branch, released):
     (branch.package / "nn/rope.py").rename(branch.package / "nn/rotary.py")
     branch.rename("sdm.nn.rope", "sdm.nn.rotary")
@@ -127,6 +128,7 @@ SLOW = ("the norm", "the norm's kernel", "the cells")
 @pytest.mark.parametrize(
     "name", [pytest.param(each, marks=[pytest.mark.slow] * (each in SLOW)) for each in CHANGES]
 )
+@pytest.mark.slow
 def test_a_change_to_the_arithmetic_shows_in_the_predictions(device, name, branch, released):
     *edit, fused, needs_a_gpu = CHANGES[name]
     branch.edit(*edit)
@@ -137,6 +139,7 @@ def test_a_change_to_the_arithmetic_shows_in_the_predictions(device, name, branc
         assert found["predictions"][0] != released["predictions"][0]
 
 
+@pytest.mark.slow
 def test_a_change_at_some_sizes_alone_shows_at_those(device, branch, released):
     branch.edit(ATTENTION, RESIDUAL, at_middling_sizes("attn_out = attn_out * 1.5"))
     found = branch.run(device)

@@ -69,6 +69,7 @@ def check(way, model, twin, handle, tables):
 @pytest.mark.parametrize("levels", [3, 52])  # Above 50, Kumo adds a column of counts.
 @pytest.mark.parametrize(("way", "part"), [(in_halves, "predict"), (at_once, "call")])
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_folds_with_other_levels_share_one_graph(device, name, way, part, levels):
     model, twin, handle = pair(name, "regression", device)
     handle.expect(4)

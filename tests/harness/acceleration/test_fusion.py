@@ -13,8 +13,8 @@ from sdm.nn.attention_backend import AttentionBackend, TorchAttentionBackend
 
 from graphcache import State
 from harness import accelerate
+from harness.acceleration.base import FUSED
 from harness.acceleration.fusion import Fusion, conditions, replacement
-from harness.acceleration.handle import FUSED
 from harness.dataset import TARGET
 from harness.engine import Weights
 from harness.models import samples

@@ -17,10 +17,11 @@ SHARED_BYTES = {80: 166_912, 90: 232_448, 120: 101_376}
 
 
 def output_of(module, *arguments, **environment):
-    command = [sys.executable, "-m", f"tests.harness.{module}", *arguments]
+    command = [sys.executable, "-m", f"tests.harness.acceleration.{module}", *arguments]
     return json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | environment))
 
 
+@pytest.mark.slow
 def test_each_kernel_computes_its_formula():
     errors = output_of("interpreted", TRITON_INTERPRET="1")
     assert errors.keys() == KERNELS
@@ -29,6 +30,7 @@ def test_each_kernel_computes_its_formula():
 
 
 @pytest.mark.parametrize("architecture", SHARED_BYTES)
+@pytest.mark.slow
 def test_each_kernel_compiles_and_fits_where_it_is_used(architecture):
     needs = output_of("compiled", str(architecture))
     assert needs.keys() == KERNELS

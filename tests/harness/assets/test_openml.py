@@ -243,6 +243,7 @@ with Loopback() as server:
 """
 
 
+@pytest.mark.slow
 def test_official_elo_is_added_later_from_tabarenas_store(lab, server, monkeypatch):
     timed_before_asking = []
 

@@ -36,6 +36,7 @@ def wheel(folder, name, version, code):
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.slow
 def test_a_change_to_a_compiled_extension_is_built_and_caught(lab):
     repo = Repository(lab.folder / "repo")
     (repo.path / "sdm").rename(repo.path / "forest")
@@ -88,6 +89,7 @@ def test_a_variant_runs_in_the_interpreter_that_it_names(lab):
         ("ERROR = 0.9", 1, "## FAILED: less accurate"),
     ],
 )
+@pytest.mark.slow
 def test_a_random_model_is_judged_by_accuracy(lab, change, status, heading):
     repo = Repository(lab.folder / "repo")
     repo.commit({"sdm/__init__.py": "NOISE = 1\n"})

@@ -99,6 +99,7 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
     assert pd.read_csv(lab.out / "splits.csv").prediction_sha256.nunique() == 2
 
 
+@pytest.mark.slow
 def test_old_releases_give_the_newest_ones_bits_on_few_valued_numbers(lab, monkeypatch):
     wheels = Path(os.environ.get("HARNESS_TEST_WHEELS", "absent"))
     if not wheels.is_dir():
@@ -147,6 +148,7 @@ def test_a_slowed_branch_and_a_changed_prediction_are_each_caught(lab, small_run
     assert 0 < changed["differences"][0]["max_abs"] < 1e-2
 
 
+@pytest.mark.slow
 def test_a_branch_that_spoils_a_way_that_is_not_timed_fails(lab, small_run, thin_source):
     repo, source = thin_source
     spoil = (

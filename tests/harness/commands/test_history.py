@@ -36,6 +36,7 @@ def listed(lab):
     return {row[1]: row[4] for row in rows}
 
 
+@pytest.mark.slow
 def test_of_a_hundred_commits_it_names_three_and_later_runs_only_the_new(lab, repo):
     good = git(repo.path, "rev-parse", "HEAD")
     changes = {

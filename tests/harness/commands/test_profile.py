@@ -1,6 +1,8 @@
 import gzip
 import json
 
+import pytest
+
 from harness.profiling.trace import sum_events
 from harness.reporting import plots
 from harness.store.profiles import Cost, StageCost
@@ -39,6 +41,7 @@ def test_a_kernel_is_billed_to_the_module_and_the_stage_that_launched_it():
     assert Cost("addmm", "linear", "sdm.Block", 1, 7) in found.on_host
 
 
+@pytest.mark.slow
 def test_the_real_model_is_profiled_by_stage(lab, device, monkeypatch):
     if device == "cuda":
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
@@ -64,6 +67,7 @@ def test_the_real_model_is_profiled_by_stage(lab, device, monkeypatch):
         assert json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
 
 
+@pytest.mark.slow
 def test_a_profile_joins_the_report_of_its_own_experiment_alone(lab, monkeypatch):
     other = "model.num_estimators=2"
     lab.tables("a")

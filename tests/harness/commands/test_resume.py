@@ -57,6 +57,7 @@ def test_a_resume_that_differs_is_refused_by_name(lab):
     ("stop", "events"),
     [(signal.SIGKILL, 1), (signal.SIGKILL, 14), (signal.SIGINT, 20), (signal.SIGTERM, 7)],
 )
+@pytest.mark.slow
 def test_a_signal_costs_only_the_dataset_in_flight(lab, stop, events):
     lab.tables("a", "b", "c")
     lab.script(hold_at=events)
@@ -109,6 +110,7 @@ def test_a_write_that_fails_halfway_leaves_the_old_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.slow
 def test_any_torn_file_costs_at_most_its_dataset(lab):
     assert lab.run() == 0
     staged = (lab.folder / "harness_cache").rglob("*.*")

@@ -78,6 +78,7 @@ def test_a_model_outside_the_package(lab, monkeypatch):
     assert ("Kumo" in lab.output, started(lab)["eager"]["has_source"]) == (False, False)
 
 
+@pytest.mark.slow
 def test_an_engine_of_ones_own_needs_neither_sdm_nor_weights(lab):
     code = "import sys, harness.cli as c; sys.modules['sdm'] = None; sys.exit(c.main(sys.argv[1:]))"
     arguments = [each for each in lab.arguments() if each != "model.weights=seeded"]

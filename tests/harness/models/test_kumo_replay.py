@@ -132,6 +132,7 @@ def test_each_difference_between_folds(bench):
     }
 
 
+@pytest.mark.slow
 def test_any_mixture_of_differences(bench):
     bench.record()
 
@@ -150,12 +151,14 @@ def test_ignoring_the_guards_gives_wrong_predictions(bench, monkeypatch):
         bench.check(edited(9, "a constant column"))
 
 
+@pytest.mark.slow
 def test_more_than_ten_classes_and_another_seed(bench):
     bench.record(classes=12)
     bench.check(table(5, 12), seed=1)
     assert [stats.calls for stats in bench.stats()] == [4, 1]
 
 
+@pytest.mark.slow
 def test_regression_and_changed_weights(bench):
     bench.record(task="regression")
     before, *_ = bench.predict(bench.eager, table(0), "regression")

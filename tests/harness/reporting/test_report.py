@@ -10,7 +10,7 @@ from tests.conftest import ROOT
 from tests.harness.made_up_run import made_up_run
 
 HERE = ROOT / "tests" / "harness"
-FORMAT_1, FORMAT_2 = HERE.parent / "store" / "format-1", HERE.parent / "store" / "format-2"
+FORMAT_1, FORMAT_2 = HERE / "store" / "format-1", HERE / "store" / "format-2"
 """Two tables of a run on an H100, with the splits.csv and summary.json of that format's release."""
 HOSTILE = [
     "<script>alert(1)</script>",

@@ -148,4 +148,4 @@ def test_auto_runs_until_it_is_clear_and_checks_every_replicates_bits(lab):
 def test_the_progress_bar_names_the_tables_in_flight(lab):
     lab.tables("churn")
     assert lab.run() == 0
-    assert "left, churn" in lab.output
+    assert "splits: churn" in lab.output

@@ -6,6 +6,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -84,6 +85,7 @@ def differing_on_disk(folder):
     return found
 
 
+@pytest.mark.slow
 def test_after_any_sequence_of_commands(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     original = made_up_run(tmp_path / "original", TABLES, splits=1)

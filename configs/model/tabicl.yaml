@@ -1,0 +1,2 @@
+# TabICL, from the tabicl package: install the extra of that name.
+name: tabicl

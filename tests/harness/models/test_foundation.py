@@ -1,0 +1,43 @@
+"""TabPFN and TabICL in the harness, and graph modes for any model that holds a torch module."""
+
+import pytest
+
+from tests.harness import thin
+from tests.harness.models.test_other_models import on_own_tables
+
+
+@pytest.mark.parametrize("package", [pytest.param("tabpfn", marks=pytest.mark.slow), "tabicl"])
+def test_its_variants_give_the_same_bits(lab, package):
+    lab.tables("a")
+    assert on_own_tables(lab, *thin.overrides(package), "candidates=[graph_fused]") == 0
+    assert "3 of 3 splits identical" in lab.stdout and "seeded weights" in lab.stdout
+    assert lab.summary()["one_prediction"] == []
+    assert lab.load().results["a"].workers["eager"].weights_sha256["regression"]
+
+
+@pytest.mark.parametrize("package", thin.SIZES)
+def test_a_dry_run_names_its_variants_and_its_missing_weights(lab, package):
+    assert on_own_tables(lab, f"model={package}", "dry_run=true") == 0
+    assert "Variants: eager, graph_full, graph_fused" in lab.stdout
+    assert f"the pretrained weights of {package}" in lab.stdout
+
+
+@pytest.mark.slow
+def test_an_estimator_may_ask_for_graphs_only_if_it_holds_a_module(lab):
+    lab.tables("a")
+    asked = ["model=sklearn", "baseline=eager", "candidates=[graph_full]"]
+    assert on_own_tables(lab, *asked, "model.regressor=sklearn.linear_model.Ridge") == 2
+    assert "holds no torch module" in lab.output
+    assert on_own_tables(lab, *asked, f"model.regressor={__name__}.Network") == 0
+    assert "3 of 3 splits identical" in lab.stdout
+
+
+class Network:
+    def fit(self, features, target):
+        import torch
+
+        torch.manual_seed(0)
+        self.layer_ = torch.nn.Linear(features.shape[1], 1).requires_grad_(False)
+
+    def predict(self, features):
+        return self.layer_(self.layer_.weight.new_tensor(features.to_numpy()))[:, 0].numpy()

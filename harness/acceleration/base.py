@@ -143,4 +143,9 @@ def _resized(example: Any, count: int) -> Any:
         return example(count)
     if not len(example):
         raise ValueError("the example has no rows")
+    if isinstance(
+        example, torch.Tensor
+    ):  # Indexing would give a table's empty parts other strides.
+        repeats = -(-count // len(example))
+        return (torch.cat([example] * repeats) if repeats > 1 else example)[:count]
     return getattr(example, "iloc", example)[[row % len(example) for row in range(count)]]

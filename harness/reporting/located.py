@@ -1,5 +1,7 @@
 """What `harness locate` prints."""
 
+import re
+
 import numpy as np
 
 from harness.plurals import counted
@@ -12,6 +14,7 @@ _METHOD = (
     "is the distance between the outputs over the baseline's norm, on a sample of their values."
 )
 _STEPS_SHOWN = 20
+_OUTER = re.compile(r"\w+(\.\w+)?|\w+(\.[^\d.]\w*)*\.\d+")
 
 
 def report(found: dict[str, dict[str, Divergence]], baseline: str, conditions: str) -> str:
@@ -49,7 +52,7 @@ def _growth(steps: list[Step]) -> Table:
     for step in steps:
         by_module.setdefault(step.module, step)
     firsts = list(by_module.values())
-    outer = [x for x in firsts[1:] if x.module.count(".") < 2 or x.module[-1].isdecimal()]
+    outer = [x for x in firsts[1:] if _OUTER.fullmatch(x.module)]
     later = firsts[1:] if len(firsts) <= _STEPS_SHOWN else outer or firsts[1:]
     places = np.linspace(0, len(later) - 1, min(len(later), _STEPS_SHOWN - 1)).round().astype(int)
     rows = [

@@ -85,7 +85,9 @@ def _models(summary: Summary) -> dict[str, Contender]:
 
 def _label(summary: Summary, name: str) -> str:
     title = wording.model_name(summary.model_of(name))
-    notes = [title] * (title != name) + ["seeded weights"] * _models(summary)[name].seeded
+    notes = [title] * (title != name and not summary.model_of(name).custom_engine) + [
+        "seeded weights"
+    ] * _models(summary)[name].seeded
     return f"{name} ({', '.join(notes)})" if notes else name
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
 
 from graphcache.errors import Declined
 from graphcache.tensors.layout import Layout, same_bits
@@ -92,6 +92,10 @@ def _twin(module: Module) -> Module:
 def _are_alike(old: Module, new: Module) -> bool:
     modules = [[(name, type(each)) for name, each in x.named_modules()] for x in (old, new)]
     ours, theirs = (dict([*x.named_parameters(), *x.named_buffers()]) for x in (old, new))
+    # A buffer that a new module still lacks is a table that calls fill, as of rotary angles.
+    ours = {
+        name: each for name, each in ours.items() if name in theirs or isinstance(each, Parameter)
+    }
     if modules[0] != modules[1] or _forms(ours) != _forms(theirs):
         return False
     if any(x._forward_hooks or x._forward_pre_hooks for x in (*old.modules(), *new.modules())):

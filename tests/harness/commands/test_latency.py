@@ -54,6 +54,7 @@ def test_streams_are_fitted_once_timed_and_checked(lab, monkeypatch):
     assert latency(lab, *words, "latency.seed=1") == 2 and "latency.seed: 0 against 1" in lab.output
 
 
+@pytest.mark.slow
 def test_it_says_whose_predictions_depend_on_the_size_of_a_request(lab):
     words = ["model=sklearn", f"model.regressor={__name__}.Alone", "latency.rows=[1,4]"]
     assert latency(lab, *words, "+variants.sized.model.params.by_size=0.5") == 0

@@ -1,6 +1,5 @@
 """`harness locate`, with a change planted in one block of each real package."""
 
-import importlib.metadata
 import importlib.util
 import re
 import shutil
@@ -10,15 +9,23 @@ import torch
 
 from harness.profiling.module_probes import probe_split
 from harness.profiling.probes import divergence
+from tests.harness import thin
+from tests.harness.repositories import Repository
 
-# Appended to a package's `__init__.py`: the second of a list of blocks gives a little more.
+# By package: its distribution, a file, the class there that lists blocks, and that list.
+PLACES = {
+    "sdm": ("structured-data-models", "models/kumo/tabular/icl.py", "ICLBlock", "layers"),
+    "tabicl": ("tabicl", "_model/encoders.py", "Encoder", "blocks"),
+}
 PLANT = """
-import torch as _torch
-def _plant(module, name, blocks):
-    if name == {blocks!r} and {holder!r} in type(module).__name__:
-        def init(*args, _own=type(module).forward, **kwargs):
-            return _own(*args, **kwargs)
-_call = _torch.nn.Module._call_impl
+_init = {kind}.__init__
+def _planted(self, *args, **kwargs):
+    _init(self, *args, **kwargs)
+    block = self.{blocks}[1]
+    def forward(self, *args, _own=type(block).forward, **kwargs):
+        return _own(self, *args, **kwargs).mul_(1.001)
+    block.__class__ = type(type(block).__name__, (type(block),), dict(forward=forward))
+{kind}.__init__ = _planted
 """
 
 
@@ -55,15 +62,24 @@ def test_it_tells_a_modules_own_change_from_its_callers(change, first, caller):
     assert found.outputs == 5 and all(0 < step.relative < 0.1 for step in found.steps)
 
 
-def tree_with_a_change(folder, distribution, module, file, old, new):
-    """A project that holds the installed package, with one edit."""
-    source = importlib.util.find_spec(module).submodule_search_locations[0]
-    shutil.copytree(source, folder / module, ignore=shutil.ignore_patterns("__pycache__"))
-    text, count = re.subn(old, new, (path := folder / module / file).read_text(), count=1)
-    assert count
-    path.write_text(text)
-    version = importlib.metadata.version(distribution)
-    (folder / "pyproject.toml").write_text(
-        f'[project]\nname = "{distribution}"\nversion = "{version}"\n'
-    )
-    return folder
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("package", "first"), [("sdm", "ICLBlock.layers.1"), ("tabicl", "tf_row.blocks.1")]
+)
+def test_it_finds_a_change_in_one_block_of_a_branch(lab, package, first):
+    distribution, file, kind, blocks = PLACES[package]
+    repo = Repository(lab.folder / "repo")
+    shutil.rmtree(repo.path / "sdm")
+    source = importlib.util.find_spec(package).submodule_search_locations[0]
+    shutil.copytree(source, repo.path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    project = Repository.PROJECT.replace("structured-data-models", distribution)
+    repo.commit({"pyproject.toml": project.replace('"sdm"', f'"{package}"')})
+    text = (repo.path / package / file).read_text() + PLANT.format(kind=kind, blocks=blocks)
+    repo.branch("changed", {f"{package}/{file}": text})
+    model = thin.overrides(package) if package in thin.SIZES else ["model.weights=seeded"]
+    words = ["suite=files", f"suite.manifest={lab.manifest}", "datasets=[a]", f"out={lab.out}"]
+    words += [*model, "model.num_estimators=1", "threads=1"]
+    assert lab.harness("locate", "--repo", repo.path, "main", "changed", *words) == 0
+    assert re.search(rf"output differs is \S*{first}\. Its inputs are the same", lab.stdout)
+    sizes = [float(each) for each in re.findall(r"\| (\d\.\de-\d+) ", lab.stdout)]
+    assert sizes[0] == pytest.approx(1e-3, rel=0.05) and len(sizes) > 3

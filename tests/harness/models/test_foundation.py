@@ -6,7 +6,8 @@ from tests.harness import thin
 from tests.harness.models.test_other_models import on_own_tables
 
 
-@pytest.mark.parametrize("package", [pytest.param("tabpfn", marks=pytest.mark.slow), "tabicl"])
+@pytest.mark.slow
+@pytest.mark.parametrize("package", thin.SIZES)
 def test_its_variants_give_the_same_bits(lab, package):
     lab.tables("a")
     assert on_own_tables(lab, *thin.overrides(package), "candidates=[graph_fused]") == 0

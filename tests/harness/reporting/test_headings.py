@@ -88,7 +88,7 @@ def test_the_gates_stand_under_the_heading():
 
 def test_the_report_ends_with_the_command_that_repeats_it(lab):
     assert lab.run("datasets=[a]") == 0
-    *_, command, fence = lab.report().splitlines()
+    *_, command, fence, _, _ = lab.report().splitlines()
     program, *words = shlex.split(command)
     assert (program, fence) == ("harness", "```")
     assert lab.harness(*words, f"out={lab.folder / 'again'}") == 0

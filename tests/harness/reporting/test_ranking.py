@@ -87,7 +87,7 @@ def test_a_seeded_model_is_marked_and_changes_no_other_figure(three_models):
     after = summarise(three_models)
     assert (after.ranking.most_accurate, after.ranking.quickest) == ("eager", "graph")
     assert after.ranking.models["graph"] == before.models["graph"]
-    assert "graph_full (seeded weights)" in markdown.headline(three_models, after)
+    assert "graph_full (graph_full small, seeded weights)" in markdown.headline(three_models, after)
     assert plots.render(dict(FIGURES(three_models, after))["ranking"])["png"]
 
 

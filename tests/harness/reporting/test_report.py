@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from harness.cli import main
-from harness.reporting import markdown, plots
+from harness.reporting import markdown
 from tests.conftest import ROOT
 from tests.harness.made_up_run import made_up_run
 
@@ -38,7 +38,7 @@ class Page(HTMLParser):
 def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
     run = made_up_run(tmp_path / "deep" / "run", HOSTILE, candidates=3).path
     assert main(["report", str(run)]) == 0
-    page, drawn = Page(run / "report.html"), set(plots.NAMES) - {"elo", "profile", "scaling"}
+    page, drawn = Page(run / "report.html"), {"speedup", "size", "splits", "layouts"}
     assert page.texts[0].startswith("Passed: identical predictions; ")
     assert "script" not in page.tags
     assert set(HOSTILE) <= set(page.texts)
@@ -50,7 +50,7 @@ def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
     assert "'=cmd|' /C calc'!A0" in set(pd.read_csv(run / "splits.csv").dataset)
     text = (run / "report.md").read_text()
     assert "<script>" not in text
-    assert "Elo from seeded weights says nothing of accuracy" in text
+    assert text.count("Elo") == 1
     table = text.partition("</summary>")[2].strip().splitlines()[: 2 + len(HOSTILE)]
     assert len({line.replace(r"\|", "").count("|") for line in table}) == 1
     assert [
@@ -75,11 +75,12 @@ def test_elo_is_added_once_its_pool_is_there(lab):
     hidden = shutil.move(folder.file("references", "a"), lab.folder)
     assert lab.harness("report", lab.out) == 0
     assert lab.summary()["variants"]["eager"]["elo"] is None
-    assert "No Elo yet" in lab.stdout
+    assert "Elo" not in lab.stdout
     shutil.move(hidden, folder.file("references", "a"))
     assert lab.harness("report", lab.out) == 0
     summary = lab.summary()
     assert summary["variants"]["eager"]["elo"] == summary["variants"]["graph"]["elo"] != 1000
+    assert lab.report().count("Elo") == 1 and "Elo is equal in all variants." in lab.stdout
     assert summary["pool"]["methods"]["Random forest"]["elo"] == 1000
 
 
@@ -128,4 +129,4 @@ def test_every_released_key_of_the_summary_keeps_its_value(lab):
 def test_one_whole_report(lab):
     shutil.copytree(FORMAT_1, lab.out, ignore=shutil.ignore_patterns("references"))
     assert lab.harness("report", lab.out) == 0
-    assert lab.report() == (HERE / "expected_report.md").read_text()
+    assert lab.report() == (HERE / "reporting" / "expected_report.md").read_text()

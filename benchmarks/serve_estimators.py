@@ -1,0 +1,71 @@
+"""Times `accelerate` on warm predictions of TabPFN and TabICL, with and without their caches."""
+
+import argparse
+import pkgutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness import accelerate
+from harness.spec import spec_of
+
+WARM_UP_CALLS = 3
+
+
+def timed(estimator: Any, queries: list[np.ndarray]) -> tuple[float, list[bytes]]:
+    """The median milliseconds, and the predictions."""
+    seconds, predictions = [], []
+    for query in queries:
+        started = time.perf_counter()
+        predictions.append(estimator.predict_proba(query).tobytes())
+        seconds.append(time.perf_counter() - started)
+    return 1000 * float(np.median(seconds)), predictions
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["tabpfn", "tabicl"])
+    parser.add_argument("--shape", nargs=3, type=int, default=[512, 256, 8], metavar="N")
+    parser.add_argument("--calls", type=int, default=20)
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs a CUDA device")
+    train, test, columns = options.shape
+    random = np.random.default_rng(0)
+    context = random.normal(size=(train, columns)), np.arange(train) % 2
+    queries = [random.normal(size=(test, columns)) for _ in range(options.calls)]
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, synthetic data, seeded weights"
+    )
+    for name in options.models:
+        engine = pkgutil.resolve_name(spec_of(name).engine)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / engine.seeded_file.format(task="classification")
+            engine.write_seeded(path, "classification", {}, 0)
+            for kv_cache in (False, True):
+                arguments = {
+                    "device": "cuda",
+                    "n_estimators": 8,
+                    **engine.arguments(path, kv_cache),
+                }
+                estimator = engine.estimators["classification"](**arguments).fit(*context)
+                timed(estimator, queries[:WARM_UP_CALLS])
+                eager_ms, expected = timed(estimator, queries)
+                handle = accelerate(estimator, warn=False)
+                handle.warm_up(queries[0], rows=[test])
+                own_ms, found = timed(estimator, queries)
+                print(
+                    f"\n{name}, {kv_cache=}: {eager_ms:.1f} to {own_ms:.1f} ms, "
+                    f"{eager_ms / own_ms:.2f}x, {'identical' if found == expected else 'DIFFERENT'}"
+                    f"\n{handle}",
+                    flush=True,
+                )
+                handle.remove()
+
+
+if __name__ == "__main__":
+    main()

@@ -62,7 +62,7 @@ _EXAMPLES = """examples:
   harness history --repo ../my-model v0.2.1..main out=results/nightly subset=lite
   harness run model=sklearn model.regressor=sklearn.linear_model.Ridge model.params.alpha=2
   harness latency model=tabicl 'datasets=[churn]' 'latency.rows=[1,64]'
-  harness run 'models=[kumo,LightGBM,RandomForest]'
+  harness run 'models=[tabicl,LightGBM,RandomForest]'
   harness run +variants.bf16.model.precision=bf16 'candidates=[bf16]'
   harness run --multirun model.num_estimators=2,4,8 'candidates=[]'
 

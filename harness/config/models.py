@@ -9,8 +9,8 @@ from omegaconf.errors import OmegaConfBaseException
 from harness.config import keys
 from harness.config.checks import check_ranges
 from harness.errors import InputError
-from harness.schema import Config, GraphMode, Model, Suite, Variant, WeightsKind
-from harness.spec import ModelSpec, spec_of
+from harness.schema import Config, GraphMode, Model, Protocol, Suite, Variant, WeightsKind
+from harness.spec import ACCELERATED, ModelSpec, spec_of
 
 # These mean something else, or nothing, to another model.
 _NOT_INHERITED = {"name", "engine", "size", "revision", "package", "params"}
@@ -67,6 +67,15 @@ def model_of(config: Config, variant: Variant, name: str = "NAME") -> Model:
         raise InputError(
             f"{spec.title} has no graph mode and no fused kernels. "
             f"Leave out variants.{name}.graph and variants.{name}.fused."
+        )
+    is_generic = ACCELERATED in (spec.variants, spec.other_variants) and not has_custom_engine(
+        model
+    )
+    is_whole = variant.graph == GraphMode.FULL and config.protocol != Protocol.BAGGED
+    if replays and is_generic and not is_whole:
+        raise InputError(
+            f"variants.{name}: {spec.title} is accelerated only with graph=full, and not in a "
+            "bag. Leave that variant out of candidates=."
         )
     return model
 

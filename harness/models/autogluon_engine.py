@@ -197,8 +197,6 @@ class AutoGluonEngine:
 def _graphs_of(setup: Setup) -> "ModuleGraphs | None":
     if setup.graph == GraphMode.NONE and not setup.fused:
         return None
-    if setup.graph != GraphMode.FULL or setup.protocol == Protocol.BAGGED:
-        raise InputError("this model is accelerated only with graph=full, and not in a bag.")
     from harness.models.module_graphs import ModuleGraphs  # Late, since it imports torch.
 
     return ModuleGraphs(setup.fused)

@@ -144,7 +144,7 @@ def test_misuse_keeps_its_errors():
     with pytest.raises(ValueError, match="already accelerated"):
         accelerate(model)
     with pytest.raises(TypeError, match="no torch module"):
-        accelerate(torch.nn.Linear(2, 2))
+        accelerate([2, 2])
     with pytest.raises(RuntimeError, match="not yet fitted"):
         model.predict(torch.ones(2, 2))
     model.fit(*tables(0, "regression", "cpu"))

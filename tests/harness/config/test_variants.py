@@ -107,7 +107,11 @@ def test_the_config_the_help_and_the_version_are_printed(lab):
     printed = yaml.safe_load(lab.stdout)
     assert (printed["model"]["name"], printed["max_splits"]) == ("tabiclv2", 2)
     for option, expected in {
-        "--help": ("model=kumo|sklearn|tabarena|tabiclv2", "model.inference ", "examples:"),
+        "--help": (
+            "model=kumo|sklearn|tabarena|tabicl|tabiclv2|tabpfn",
+            "model.inference ",
+            "examples:",
+        ),
         "--version": ("harness 0.",),
     }.items():
         with pytest.raises(SystemExit, match="0"):

@@ -38,9 +38,9 @@ class Bench:
         self.eager = graphs.Graphs("none", self.plain)
         with pytest.MonkeyPatch.context() as patch:
             always = functools.partial(
-                accelerate.accelerate, policy=Always(), backend=backend_for(device)
+                accelerate.Accelerated, policy=Always(), backend=backend_for(device)
             )
-            patch.setattr(accelerate, "accelerate", always)
+            patch.setattr(accelerate, "Accelerated", always)
             self.full = graphs.Graphs("full", self.wrapped)
         self.first_phase = CALL if way == "stateless" else RECIPE_FIT
 

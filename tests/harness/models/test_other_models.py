@@ -149,7 +149,7 @@ def test_an_estimator_takes_parameters_and_skips_tables_of_the_other_kind(lab):
         (["model=tabarena"], "needs model.method=NAME"),
         (["model=sklearn"], "needs model.classifier="),
         (["model=tabarena", "model.method=X", "model.size=large"], "it has one only"),
-        (["model=tabarena", "model.method=X", "+variants.g.graph=full"], "has no graph mode"),
+        (["model=tabarena", "model.method=X", "+variants.g.graph=network"], "only with graph=full"),
         (["model=tabarena", "model.method=absent_library.Model"], "pip install absent_library"),
     ],
 )

@@ -51,7 +51,7 @@ def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
     text = (run / "report.md").read_text()
     assert "<script>" not in text
     assert text.count("Elo") == 1
-    table = text.partition("</summary>")[2].strip().splitlines()[: 2 + len(HOSTILE)]
+    table = text.partition("by dataset</summary>")[2].strip().splitlines()[: 2 + len(HOSTILE)]
     assert len({line.replace(r"\|", "").count("|") for line in table}) == 1
     assert [
         path for path in tmp_path.rglob("*") if path.is_file() and run not in path.parents

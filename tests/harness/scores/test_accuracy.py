@@ -74,7 +74,7 @@ def test_seeded_weights_get_no_verdict_no_gate_and_no_ranking(request):
         drawn[weights] = "elo" in dict(plots.figures(run, summary))
     assert drawn == {"pretrained": True, "seeded": False}
     text = markdown.headline(run, summary)
-    assert ("| differs " in text, "accurate" in text) == (True, False)
+    assert ("Elo differs in" in text, "accurate" in text) == (True, False)
     lab = request.getfixturevalue("lab")
     assert (lab.run("gates.max_error_increase=0.01"), lab.journal()) == (2, [])
     assert "needs trained weights" in lab.output

@@ -103,8 +103,8 @@ class AcceleratedModules(Handle):
         for name, part in self._parts():
             extras = ["attention"] * bool(part.attention_calls)
             if part.in_the_way:
-                got = extras or ["the parts below"] * part.has_parts
-                yield Row(name, ", ".join(got) or "nothing", part.in_the_way)
+                got = "the parts below" if part.has_parts else "".join(extras) or "nothing"
+                yield Row(name, got, part.in_the_way)
             elif part.calls and part.cache is not None:
                 yield row_of(name, part.cache, extras)
 

@@ -1,6 +1,7 @@
 """Graphs that overwrite each other's intermediate results and inputs."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -58,6 +59,7 @@ def test_two_caches_share_one_memory_and_a_nested_one_runs_eagerly(device):
 
 
 def test_a_graph_that_does_not_fit_frees_the_memory_and_the_others_come_back(device):
+    gc.collect()  # The bound is on all caches of the process.
     total = 2**36 if device == "cpu" else torch.cuda.get_device_properties(0).total_memory
     cache = cached(torch.exp, device, memory=SharedMemory(), max_memory_share=2**25 / total)
     small, large = torch.ones(8, device=device), torch.ones(2**24, device=device)

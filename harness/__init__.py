@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.acceleration.handle import accelerate  # noqa: F401
+    from harness.acceleration.entry import accelerate  # noqa: F401
     from harness.api import *  # noqa: F403
 
 _COMMANDS = "benchmark bisect compare diff export history latency load locate merge prefetch"
@@ -12,7 +12,7 @@ _HOMES = dict.fromkeys(
     [*_COMMANDS.split(), "profile", "references", "report", "run", "InputError"], "api"
 )
 _HOMES |= dict.fromkeys(("Result", "Results", "Run"), "commands.results")
-_HOMES["accelerate"] = "acceleration.handle"
+_HOMES["accelerate"] = "acceleration.entry"
 __all__ = sorted(_HOMES)
 
 

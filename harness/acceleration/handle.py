@@ -1,4 +1,4 @@
-"""Puts replay and fusion onto a model, and takes them off. `graph_fused` is this same code."""
+"""Puts replay and fusion onto a model of structured-data-models, and takes them off."""
 
 import copy
 import itertools
@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from graphcache import GraphCache, LayoutStats, ReadOnly
+from harness.acceleration import stand_in
 from harness.acceleration.base import Handle, Row, row_of
-from harness.acceleration.fusion import Fusion, stand_in
-from harness.acceleration.modules.handle import AcceleratedModules
+from harness.acceleration.fusion import Fusion
 from harness.acceleration.omissions import Omissions
 from harness.acceleration.replay.calls import Calls, Fitted
 from harness.acceleration.upstream import model as sdm
@@ -21,21 +21,7 @@ _REPLACED = (*_CALLS, "default_recipe", "__getstate__")
 _HANDLE = "_accelerated"
 
 
-def accelerate(model: Any, *, fused: bool = True, **options: Any) -> Handle:
-    """Makes a model's predictions quicker on a GPU, with the same bits.
-
-    It is a model of structured-data-models, an estimator of TabPFN or TabICL, any torch module, or
-    an object that holds one. Its calls replay CUDA graphs and, unless `fused=False`, run fused
-    kernels. The other options are `GraphCache`'s `policy`, `max_memory_share`, `verify`, `warn`
-    and `backend`.
-    """
-    kind = Accelerated if sdm.is_model(model) else AcceleratedModules
-    return kind(model, fused=fused, **options)
-
-
 class Accelerated(Handle):
-    """A model of structured-data-models."""
-
     def __init__(self, model: Any, *, fused: bool = True, **options: Any) -> None:
         _release_copy(model)
         if any(name in vars(model) for name in _REPLACED):

@@ -105,9 +105,7 @@ def opened(
         launch = new_launch(command, filter(None, packages))
         folder.save_launch(launch)
         due = work_left(job, plan, config)
-        weights = experiment.weights.kind
-        held = "" if weights is WeightsKind.OWN else f" with {weights} weights"
-        tell(f"{', '.join(experiment.variants)}{held}: {_to_run(due, plan, config)}")
+        tell(f"{_with_weights(experiment)}: {_to_run(due, plan, config)}")
         yield folder, measure
 
 
@@ -118,6 +116,16 @@ def uses_gpu(devices: list[Device], config: Config) -> bool:
 def tell_of_no_gpu(config: Config) -> None:
     if any(each.graph != GraphMode.NONE or each.fused for each in arms(config).values()):
         tell("There is no GPU in this run: every variant runs eagerly, and no graph is captured.")
+
+
+def _with_weights(experiment: Experiment) -> str:
+    by_kind: dict[WeightsKind, list[str]] = {}
+    for name in experiment.variants:
+        by_kind.setdefault(experiment.weights_of(name).kind, []).append(name)
+    return "; ".join(
+        ", ".join(names) + f" with {kind} weights" * (kind is not WeightsKind.OWN)
+        for kind, names in by_kind.items()
+    )
 
 
 def _to_run(due: int, plan: Plan, config: Config) -> str:

@@ -65,8 +65,7 @@ def figure(summary: Summary) -> Figure:
         xscale="log", ylim=(len(names) - 0.4, -0.6), xlabel=f"difference from {summary.baseline}"
     )
     axes.set_yticks(range(len(names)), [f"{style.short(x, 30)} ({scales[x]})" for x in names])
-    axes.xaxis.set_major_formatter("{x:.0e}")
-    axes.xaxis.set_minor_formatter("")
+    style.plain_log_ticks(axes.xaxis)
     axes.grid()
     made.legend(loc="outside lower center", ncols=6)
     return made

@@ -8,7 +8,8 @@ import torch
 from torch.nn import Module
 
 from graphcache import LayoutStats
-from harness.acceleration.fusion import attention, conditions, stand_in
+from harness.acceleration import conditions, stand_in
+from harness.acceleration.attention import shared as attention
 from harness.acceleration.fusion.replacement import FusedBlock, FusedCells, Replacement, part_of
 from harness.acceleration.omissions import NotCovered, Omissions, declined, fused_stats
 from harness.acceleration.upstream import model as sdm

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphcache.runtime.weights import Weights
-from harness.acceleration.fusion import conditions
-from harness.acceleration.fusion.attention import SharedAttention
-from harness.acceleration.fusion.conditions import Idle
-from harness.acceleration.fusion.stand_in import StandIn
+from harness.acceleration import conditions
+from harness.acceleration.attention.shared import SharedAttention
+from harness.acceleration.conditions import Idle
 from harness.acceleration.omissions import NotCovered, Omissions
+from harness.acceleration.stand_in import StandIn
 from harness.acceleration.upstream import network
 
 if TYPE_CHECKING:  # These need Triton, so they are imported when a call can use them.

@@ -7,8 +7,8 @@ import torch
 from torch.nn import Module
 
 from graphcache import GraphCache, LayoutStats, SharedMemory
+from harness.acceleration.attention.shared import SharedAttention
 from harness.acceleration.base import POLICY, Handle, Row, row_of
-from harness.acceleration.fusion.attention import SharedAttention
 from harness.acceleration.modules.network import Network, has_parts
 from harness.acceleration.modules.part import Common, Hint, Part
 from harness.acceleration.modules.refits import Refits, is_followed

@@ -10,9 +10,9 @@ from torch.nn import Module, Parameter
 from graphcache.errors import Declined
 from graphcache.tensors.layout import Layout, same_bits
 from graphcache.tensors.pytree import Flattened
-from harness.acceleration.fusion.stand_in import StandIn
 from harness.acceleration.modules.packages import package_of
 from harness.acceleration.modules.part import Common, Part
+from harness.acceleration.stand_in import StandIn
 
 _GETSTATE = "__getstate__"
 _BOOKKEEPING = vars(Module()).keys() - {"training"}
@@ -35,16 +35,20 @@ class Network:
         # The parts must not keep the user's module alive, or no later fit could take them over.
         self._root = _twin(module) if package.reloads_weights else module
         self.parts: list[Part] = []
+        holders = (
+            x for x in self._root.modules() if any(True for _ in x.parameters(recurse=False))
+        )
+        weighted = next(holders, self._root)
         for path, each in self._root.named_modules(prefix=type(module).__name__):
             for method in (name for name in package.methods if self._may_replay(each, name)):
                 name = path if method == "forward" else f"{path}.{method}"
-                vars(each)[method] = part = Part(name, each, method, self._root, common)
+                vars(each)[method] = part = Part(name, each, method, weighted, common)
                 vars(each).setdefault(_GETSTATE, _StateWithoutParts(path, each, _GETSTATE))
                 self.parts.append(part)
-        holders = {id(part.module) for part in self.parts}
+        with_parts = {id(part.module) for part in self.parts}
         for part in self.parts:
             inner = (each for child in part.module.children() for each in child.modules())
-            part.has_parts = any(id(each) in holders for each in inner)
+            part.has_parts = any(id(each) in with_parts for each in inner)
 
     @property
     def is_free(self) -> bool:

@@ -17,9 +17,9 @@ from graphcache.tracing import patches
 from graphcache.tracing.intercept import intercepted
 from graphcache.tracing.ops import Kind, describe
 from graphcache.tracing.writes import WriteWatch
-from harness.acceleration.fusion.attention import SharedAttention
-from harness.acceleration.fusion.stand_in import StandIn
+from harness.acceleration.attention.shared import SharedAttention
 from harness.acceleration.omissions import Omissions
+from harness.acceleration.stand_in import StandIn
 
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 # A module may fill a table of its own once, such as a rotary embedding's.
@@ -70,14 +70,15 @@ class _Given(NamedTuple):
 
 class Part(StandIn):
     def __init__(
-        self, name: str, module: Module, method: str, root: Module, common: Common
+        self, name: str, module: Module, method: str, weighted: Module, common: Common
     ) -> None:
+        """`weighted` is the module whose first weight tells the model's device."""
         super().__init__(name, module, method)
         self.__wrapped__ = getattr(module, method)  # Callers may read its signature.
         self.has_parts = False
         self.habits: Habits | None = None
         self.cache: GraphCache | None = None
-        self._root, self._common = root, common
+        self._weighted, self._common = weighted, common
         self.clear()
 
     def clear(self) -> None:
@@ -108,7 +109,7 @@ class Part(StandIn):
     def _serves(self) -> bool:
         if torch.is_grad_enabled():
             return False
-        weight = next(self._root.parameters(), None)
+        weight = next(self._weighted.parameters(), None)
         return weight is None or weight.device.type == self._common.device_type
 
     def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -23,14 +23,6 @@ class FittedRecipe(NamedTuple):
     """Each estimator's transformed training rows."""
 
 
-def is_model(model: Any) -> bool:
-    """Of the package or built on it, whatever has changed in there, or shaped as its models are."""
-    homes = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    is_shaped = all(hasattr(model, name) for name in ("models", "default_recipe"))
-    predicts = all(hasattr(model, name) for name in ("fit", "predict"))
-    return isinstance(model, Module) and predicts and ("sdm" in homes or is_shaped)
-
-
 @serves(Part.EVERYTHING)
 def require_usual_parts(model: Any) -> None:
     """Those on which every part of `accelerate` rests."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from harness.acceleration.compiler import NO_COMPILER
-from harness.acceleration.fusion.conditions import triton_lacks
+from harness.acceleration.conditions import triton_lacks
 from harness.acceleration.upstream import recipe
 from harness.acceleration.upstream.misfit import Misfit, is_ours
 from harness.dataset import TARGET, Dataset

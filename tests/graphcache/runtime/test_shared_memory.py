@@ -9,14 +9,6 @@ import torch
 from graphcache import SharedMemory, State
 from tests.graphcache.support import assert_same_bits, cached, guarded, network
 
-pytestmark = pytest.mark.usefixtures("no_gradients")
-
-
-@pytest.fixture
-def no_gradients():
-    with torch.no_grad():
-        yield
-
 
 def attend(context, query):
     weights = (query @ context.T).softmax(-1) * torch.ones(len(context), device=query.device)

@@ -9,7 +9,8 @@ import functools
 import pytest
 import torch
 
-from harness.acceleration.fusion import check, conditions, recognition, replacement
+from harness.acceleration import conditions
+from harness.acceleration.fusion import check, recognition, replacement
 
 
 def recognising_on(device):

@@ -13,8 +13,9 @@ from sdm.nn.attention_backend import AttentionBackend, TorchAttentionBackend
 
 from graphcache import State
 from harness import accelerate
+from harness.acceleration import conditions
 from harness.acceleration.base import FUSED
-from harness.acceleration.fusion import Fusion, conditions, replacement
+from harness.acceleration.fusion import Fusion, replacement
 from harness.dataset import TARGET
 from harness.engine import Weights
 from harness.models import samples

@@ -12,7 +12,7 @@ from torch import nn
 
 from graphcache import GraphCacheWarning
 from harness import accelerate
-from harness.acceleration.fusion import conditions
+from harness.acceleration import conditions
 from tests.graphcache.support import Always, assert_same_bits, backend_for, network
 from tests.harness.acceleration.test_accelerate import assert_same_table, pair, seeded, tables
 

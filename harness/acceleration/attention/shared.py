@@ -7,9 +7,9 @@ import torch
 from torch.nn import Module
 
 from graphcache import LayoutStats, unwatched
-from harness.acceleration.fusion import conditions
-from harness.acceleration.fusion.stand_in import StandIn
+from harness.acceleration import conditions
 from harness.acceleration.omissions import NotCovered, Omissions, fused_stats
+from harness.acceleration.stand_in import StandIn
 
 if TYPE_CHECKING:
     from harness.acceleration.attention.exact import ExactAttention

@@ -32,7 +32,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("manifest", "results", "out"):
         parser.add_argument(name, type=Path)
+    parser.add_argument("--first", type=int, default=14, help="tables for all methods but KNN")
     options = parser.parse_args()
+    first = ",".join(pd.read_csv(options.manifest)["name"][: options.first])
     columns = {}
     for method, (entry, protocol) in _METHODS.items():
         out = options.out / method
@@ -43,11 +45,12 @@ def main() -> None:
         ]
         settings += ["model=tabarena", f"model.method={method}", f"protocol={protocol}", "gpus=[]"]
         settings += ["subset=lite", "threads=1", f"pool={options.results}", f"out={out}"]
+        settings += [f"datasets=[{first}]"] * (method != "KNeighbors") + ["cpu_workers=2"]
         with contextlib.redirect_stdout(sys.stderr):
             if status := cli.main(["run", *settings]):
                 sys.exit(status)
         columns[f"{method}, {protocol}"] = _column(RunFolder(out), entry)
-    cells = pd.DataFrame(columns)
+    cells = pd.DataFrame(columns).fillna("")
     print(markdown.table(Table(["table", *cells], cells.reset_index().to_numpy().tolist())))
 
 

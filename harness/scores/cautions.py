@@ -136,7 +136,7 @@ def _unequal_conditions(run: Run, name: str) -> Iterator[str]:
     baseline = experiment.baseline
     clocks = {experiment.model_of(name).inference, experiment.model.inference}
     if len(clocks - {None}) > 1 and not experiment.ranks_models:
-        yield f"{name} and {baseline} are on different clocks: compare their fit plus predict."
+        yield f"{name} and {baseline} count other work as fitting: compare their fit plus predict."
     if not experiment.must_match(name):
         return
     if loaded_weights(results, name) != loaded_weights(results, baseline):

@@ -66,7 +66,7 @@ def field_differences(key: str, old: Any, new: Any) -> Iterator[str]:
 
 def _value_differences(key: str, old: Any, new: Any) -> Iterator[str]:
     if canonical(old) != canonical(new):
-        clocks = ", which are different clocks" if key.endswith("model.inference") else ""
+        clocks = ", which count other work as fitting" if key.endswith("model.inference") else ""
         yield f"{key}: {_short(old)} against {_short(new)}{clocks}"
 
 

@@ -12,6 +12,8 @@ _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _PLAIN = r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?"
 _CURRENCIES = "$€£¥"
 _SPACED = "[ '\u2019\u00a0\u202f]"
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF05, 0xFF1A)}
+"""Full-width digits and signs, as East Asian keyboards type them."""
 _FEW = 5
 
 
@@ -29,7 +31,9 @@ def _bare(texts: pd.Series) -> pd.Series:
     if texts.str.fullmatch(_PLAIN).all():
         return texts.str.lower()
     signs = [sign for sign in _CURRENCIES if texts.str.contains(sign, regex=False).any()]
-    texts = texts.str.lower().str.replace("\u2212", "-").str.removeprefix("'")
+    texts = (
+        texts.str.translate(_NARROW).str.lower().str.replace("\u2212", "-").str.removeprefix("'")
+    )
     if len(signs) == 1 and not texts.str.contains(f"[0-9] ?[{signs[0]}] ?[0-9]").any():
         texts = texts.str.replace(f"{_SPACED}?[{signs[0]}]{_SPACED}?", "", regex=True)
     texts = texts.str.replace(f"{_SPACED}%$", "%", regex=True)

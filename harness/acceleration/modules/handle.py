@@ -1,5 +1,6 @@
 """Puts replay and exact attention onto the modules that an object holds, and takes them off."""
 
+import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -31,7 +32,9 @@ class AcceleratedModules(Handle):
         device_type = options["backend"].device_type if options.get("backend") else "cuda"
         self.attention = SharedAttention(omissions) if fused else None
         self._common = Common(options, device_type, omissions, self.attention)
-        self._networks: list[Network] = []
+        self._known: list[weakref.ref[Network]] = []
+        self._held: list[Network] = []
+        """Those of the latest fit, and those that a later one may take over."""
         self._refits: Refits | None = None
         if model is not None:
             self._start(model)
@@ -41,11 +44,19 @@ class AcceleratedModules(Handle):
         modules = modules_in(holder)
         new = [each for each in modules if not has_parts(each)]
         left = [each for each in new if not any(old.take_over(each) for old in self._networks)]
-        for network in [each for each in self._networks if each.is_free and new]:
+        for network in (each for each in self._networks if each.is_free and new):
             network.remove()
-            self._networks.remove(network)
-        self._networks += (Network(each, self._common) for each in left)
+        networks = [
+            *(x for x in self._networks if x.parts),
+            *(Network(x, self._common) for x in left),
+        ]
+        self._known = [*map(weakref.ref, networks)]
+        self._held = [x for x in networks if x.outlives_its_fit or any(map(x.serves, modules))]
         return len(modules)
+
+    @property
+    def _networks(self) -> list[Network]:
+        return [network for each in self._known if (network := each())]
 
     @property
     def in_the_way(self) -> dict[str, str]:
@@ -80,7 +91,7 @@ class AcceleratedModules(Handle):
             network.remove()
         if self._refits:
             self._refits.remove()
-        self._networks, self._refits = [], None
+        self._known, self._held, self._refits = [], [], None
 
     def _start(self, model: Any) -> None:
         modules = modules_in(model)

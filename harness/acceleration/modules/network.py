@@ -30,7 +30,8 @@ class _StateWithoutParts(StandIn):
 
 class Network:
     def __init__(self, module: Module, common: Common) -> None:
-        self._package = package = package_of(type(module).__module__)
+        package = package_of(type(module).__module__)
+        self.outlives_its_fit = package.reloads_weights
         self._user = weakref.ref(module)
         # The parts must not keep the user's module alive, or no later fit could take them over.
         self._root = _twin(module) if package.reloads_weights else module
@@ -48,6 +49,7 @@ class Network:
         with_parts = {id(part.module) for part in self.parts}
         for part in self.parts:
             inner = (each for child in part.module.children() for each in child.modules())
+            part.network = self  # So that it lasts as long as the module does.
             part.has_parts = any(id(each) in with_parts for each in inner)
 
     @property
@@ -73,6 +75,7 @@ class Network:
             for name in (part.method, _GETSTATE):
                 if isinstance(vars(part.module).get(name), Part | _StateWithoutParts):
                     del vars(part.module)[name]
+        self.parts = []
 
     def _may_replay(self, module: Module, method: str) -> bool:
         own = getattr(type(module), method, Module.forward)

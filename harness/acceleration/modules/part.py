@@ -74,12 +74,17 @@ class Part(StandIn):
     ) -> None:
         """`weighted` is the module whose first weight tells the model's device."""
         super().__init__(name, module, method)
-        self.__wrapped__ = getattr(module, method)  # Callers may read its signature.
         self.has_parts = False
+        self.network: object = None
         self.habits: Habits | None = None
         self.cache: GraphCache | None = None
         self._weighted, self._common = weighted, common
         self.clear()
+
+    @property
+    def __wrapped__(self) -> Any:
+        """Callers may read its signature."""
+        return getattr(type(self.module), self.method).__get__(self.module)
 
     def clear(self) -> None:
         if self.cache is not None:
@@ -91,12 +96,12 @@ class Part(StandIn):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or _thread.inside_a_part or not self._serves():
-            return self.__wrapped__(*args, **kwargs)
+            return self.own(*args, **kwargs)
         self.calls += 1
         if self.calls == 1:
             self._check_arguments(args, kwargs)
         if self.in_the_way and self.has_parts:
-            return self.__wrapped__(*args, **kwargs)
+            return self.own(*args, **kwargs)
         attention = self._common.attention
         served = attention.calls if attention else 0
         _thread.inside_a_part = True
@@ -116,7 +121,7 @@ class Part(StandIn):
         if self.habits is None:
             return self._watch(args, kwargs)
         if self.in_the_way:
-            return _runner(self.__wrapped__, self.habits, self._common)(args, kwargs)
+            return _runner(self.module, self.method, self.habits, self._common)(args, kwargs)
         assert self.cache is not None
         self._pass_hint_on(self.cache)
         result = self.cache(*_swap(args, kwargs, functools.partial(_token, self.habits.modules)))
@@ -134,7 +139,7 @@ class Part(StandIn):
 
     def _watch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         habits = Habits(modules=_modules_among(args, kwargs))
-        run = _runner(self.__wrapped__, habits, self._common)
+        run = _runner(self.module, self.method, habits, self._common)
         attention, watch, reads = self._common.attention, WriteWatch(), current.host_reads
         served = attention.calls if attention else 0
         with patches.watched(), intercepted(watch):
@@ -150,7 +155,7 @@ class Part(StandIn):
     def _start_cache(self, habits: Habits) -> None:
         self.habits = habits
         self.cache = GraphCache(
-            _runner(self.__wrapped__, habits, self._common),
+            _runner(self.module, self.method, habits, self._common),
             guarded=habits.reads_data,
             modules=[self.module, *habits.modules],
             **self._common.options,
@@ -184,13 +189,14 @@ class Part(StandIn):
             self._common.omissions.note(f"the replay of {self.name}", reason)
 
 
-def _runner(method: Callable[..., Any], habits: Habits, common: Common) -> Callable[..., Any]:
+def _runner(module: Module, name: str, habits: Habits, common: Common) -> Callable[..., Any]:
     def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args, kwargs = _swap(args, kwargs, functools.partial(_module, habits.modules))
+        method = getattr(type(module), name)
         if habits.attends is False or not common.attention:
-            return method(*args, **kwargs)
+            return method(module, *args, **kwargs)
         with common.attention.in_place_of_torchs(common.device_type, quiet=not habits.attends):
-            return method(*args, **kwargs)
+            return method(module, *args, **kwargs)
 
     return run
 

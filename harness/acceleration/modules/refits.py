@@ -35,13 +35,14 @@ class Refits:
         names = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
         own = {"fit": fit, "__reduce_ex__": reduce_to_base, "__slots__": (), _MARK: self}
         metaclass: Any = type(base)
-        self._kind = estimator.__class__ = metaclass(base.__name__, (base,), names | own)
+        self._kind = metaclass(base.__name__, (base,), names | own)
+        object.__setattr__(estimator, "__class__", self._kind)
 
     def remove(self) -> None:
         self._after_fit = None
         for each in list(self._seen.values()):
             if type(each) is self._kind:
-                each.__class__ = self._base
+                object.__setattr__(each, "__class__", self._base)
 
 
 def is_followed(estimator: Any) -> bool:

@@ -1,9 +1,11 @@
 """`accelerate` on any torch module, and on requests of any size."""
 
 import copy
+import gc
 import inspect
 import pickle
 import types
+import weakref
 
 import pytest
 import torch
@@ -96,6 +98,31 @@ def test_copies_are_plain_training_works_and_remove_leaves_nothing(device):
     assert model.norm.weight.grad is not None
     handle.remove()
     assert [set(vars(each)) for each in model.modules()] == names
+
+
+def test_a_method_that_is_replaced_on_the_class_shows(device, monkeypatch):
+    model = Block().to(device)
+    plain, handle = copy.deepcopy(model), accelerated(model, device, warn=False)
+    assert_same_calls(model, plain, device)
+    assert handle.caches["Block"].replays
+    monkeypatch.setattr(Block, "forward", lambda self, x: self.project(x))
+    assert_same_calls(model, plain, device)
+
+
+class Trainer:
+    def fit(self):
+        self.network_ = network("cpu")
+
+
+def test_the_modules_of_earlier_fits_are_let_go():
+    handle, seen = accelerated(trainer := Trainer(), "cpu"), []
+    for _ in range(3):
+        trainer.fit()
+        assert_same_calls(trainer.network_, network("cpu"), "cpu", 4)
+        seen.append(weakref.ref(trainer.network_))
+    gc.collect()
+    assert [each() is None for each in seen] == [True, True, False]
+    assert [cache.replays for cache in handle.caches.values()] == [2]
 
 
 def test_a_part_that_cannot_replay_and_has_none_below_is_warned_of(device):

@@ -267,8 +267,7 @@ def test_official_elo_is_added_later_from_tabarenas_store(lab, server, monkeypat
     assert summary["pool"]["methods"]["RF (default)"]["elo"] == 1000
     assert "TabM" in summary["pool"]["methods"]
     assert (lab.folder / "healed.csv").read_text() == (lab.out / "pool.csv").read_text()
-    assert "TabArena's official results as of tabarena 0.1.0 (42 methods" in lab.stdout
-    assert "Elo moves with the pool" in lab.stdout
+    assert (summary["pool"]["version"], len(summary["pool"]["methods"])) == ("tabarena 0.1.0", 42)
 
     pool_file(Config().cache()).rename(pool_file(own_cache))
     monkeypatch.setattr("harness.assets.official_pool.download", unreachable)

@@ -47,7 +47,7 @@ def test_settings_variables_and_threads_reach_one_variants_workers(lab):
             "## Done: other settings, other predictions",
         ),
         ("model.seed=1", 0, "5 of 6 splits identical; its model settings differ"),
-        ("model.inference=kv_cache", 0, "graph and eager are on different clocks"),
+        ("model.inference=kv_cache", 0, "graph and eager count other work as fitting"),
         ("model.precision=fp32", 1, "## FAILED"),
         ("env.MY_VARIABLE=1", 1, "## FAILED"),
     ],
@@ -147,4 +147,4 @@ def test_runs_on_different_clocks_are_never_joined(lab):
     assert (lab.run(), lab.run("model.inference=stateless", f"out={other}")) == (0, 0)
     for command in (("diff",), ("merge", "--out", lab.folder / "merged")):
         assert lab.harness(*command, lab.out, other) == 2
-        assert "fitted_recipe against stateless, which are different clocks" in lab.output
+        assert "fitted_recipe against stateless, which count other work as fitting" in lab.output

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import re
 import shutil
 
 import numpy as np
@@ -108,7 +109,8 @@ def test_after_any_sequence_of_commands(tmp_path, monkeypatch):
             run, expected = load_run(folder), differing_on_disk(folder)
             summary = summarise(run)
             text = markdown.headline(run, summary)
-            reported = {t for t in TABLES if f"| {t}, repeat 0" in text or f": {t}" in _said(text)}
+            listed = re.findall(r"(?m)^\| graph +\| (\w+)(?:, repeat| +\|)", text)
+            reported = {t for t in TABLES if t in listed or f": {t}" in _said(text)}
             assert reported == expected
             assert not expected or (summary.status != 0 and "Passed" not in text)
             if not run.missing:

@@ -51,6 +51,7 @@ SAME = {
     "money": with_column(
         Size=["$1,250.50", "$2.25", "($3.00)", "", "$5.50", "$6.125", "$7", "$8.75"]
     ),
+    "full-width digits": with_column(Count=[chr(0xFF10 + i) for i in range(8)]).encode("utf-8-sig"),
     "per cent": with_column(Count=[f"{100 * i}%" for i in range(8)]),
     "pounds from Windows": with_column(Count=[f"£{i}" for i in range(8)]).encode("cp1252"),
     "joined exports": CLEAN.replace("\n5.5", f"\n{CLEAN.splitlines()[0]}\n5.5"),

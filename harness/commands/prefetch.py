@@ -18,7 +18,7 @@ from harness.plan import (
 from harness.plan.code import find_code, is_built, untested_releases
 from harness.plurals import counted
 from harness.running.devices import choose_devices
-from harness.schema import Config
+from harness.schema import Config, Model
 from harness.suites.listing import Listing
 
 
@@ -59,9 +59,9 @@ def dry_run(config: Config) -> Result:
         for listing in listings:
             listing.splits = len(datasets[listing.name].splits)
     counts = [min(x.splits, suites.max_splits(config) or x.splits) for x in listings if x.splits]
-    spec = spec_for(config.model)
+    models = [model_of(config, each) for each in arms(config).values()]
+    models = models if config.models else [config.model]
     unknown = " and those of unlisted tasks" if len(counts) < len(listings) else ""
-    way = f", predicting by {config.model.inference}" if spec.ways else ""
     for variant in arms(config).values():
         model = model_of(config, variant)
         check = None if has_custom_engine(model) else spec_for(model).check
@@ -72,9 +72,9 @@ def dry_run(config: Config) -> Result:
         f"Suite: {config.suite.name} ({config.suite.label} data)",
         f"Plan: {counted(len(listings), 'dataset')}, {counted(sum(counts), 'split')}{unknown}",
         f"Variants: {', '.join(arms(config))}",
-        f"Model: {config.model.name} ({spec.title}){way}",
+        *(f"Model: {_described(model)}" for model in models),
         f"Protocol: {config.protocol}",
-        f"Weights: {config.model.weights}",
+        f"Weights: {', '.join(dict.fromkeys(model.weights for model in models))}",
         f"GPUs: {_gpus(config)}",
         *column_listing(listings).splitlines(),
         *(f"Warning: {each}" for each in (*untested_releases(config), *_lacks_of_the_node(config))),
@@ -82,6 +82,11 @@ def dry_run(config: Config) -> Result:
         *(f"  {line}" for line in missing),
     ]
     return Result("\n".join(lines) + "\n")
+
+
+def _described(model: Model) -> str:
+    spec = spec_for(model)
+    return f"{model.name} ({spec.title})" + f", predicting by {model.inference}" * bool(spec.ways)
 
 
 def _lacks_of_the_node(config: Config) -> list[str]:

@@ -11,6 +11,13 @@ from harness.store.experiment import PoolKind
 from harness.store.run import Run
 
 _METRICS = {"binary": "roc_auc", "multiclass": "log_loss", "regression": "rmse"}
+_ALIASES = {
+    "root_mean_squared_error": "rmse",
+    "mean_absolute_error": "mae",
+    "mean_squared_error": "mse",
+    "accuracy": "acc",
+    "nll": "log_loss",
+}
 _NAMES = {
     PoolKind.OFFICIAL: "TabArena's official results",
     PoolKind.REFERENCES: "quick reference models",
@@ -78,7 +85,7 @@ def _of_another_metric(run: Run, pool: pd.DataFrame) -> list[str]:
 
 
 def _usual_name(metric: str) -> str:
-    return {"root_mean_squared_error": "rmse"}.get(metric.lower(), metric.lower())
+    return _ALIASES.get(metric.lower(), metric.lower())
 
 
 class Scorer:

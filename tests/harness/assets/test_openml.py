@@ -101,6 +101,7 @@ def clock(server, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_prefetch_outlasts_faults_and_the_run_then_needs_no_network(lab, server, clock):
     server.faults.update({"/api/task/5": ["fail"], "/table": ["cut"], "/splits": ["cut silently"]})
     assert command(lab, "prefetch", server, "suite.tasks=[5]", "limits.download_attempts=4") == 0

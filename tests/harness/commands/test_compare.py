@@ -162,6 +162,7 @@ def test_a_branch_that_spoils_a_way_that_is_not_timed_fails(lab, small_run, thin
     assert "1 of 1 split identical; stateless, untimed, on 6 of 6 small tables" in lab.stdout
 
 
+@pytest.mark.slow
 def test_a_branch_that_the_adapter_does_not_fit(lab, small_run):
     repo = Repository(lab.folder / "repo")
     (repo.path / "sdm" / "models.py").touch()
@@ -213,3 +214,12 @@ def test_weights_are_downloaded_or_missed_loudly(lab, monkeypatch):
         )
         assert "Weights: ready (pretrained)" in lab.stdout
     assert hub.cached(REPOSITORY, "v9", "small/regressor.pt").read_bytes() == b"regressor"
+
+
+@pytest.mark.slow
+def test_requests_to_two_branches_get_the_identity_check(lab, small_run, thin_source):
+    repo, source = thin_source
+    repo.branch("changed", {MODEL_FILE: source + PATCH.format("return out * 1.01")})
+    words = [*small_run, "model.weights=seeded", "latency.rows=[2]", "latency.requests=3"]
+    assert lab.harness("latency", "--repo", repo.path, "main", "changed", *words) == 1
+    assert "0 of 3 requests identical" in lab.stdout and "| a, 2 rows | head" in lab.stdout

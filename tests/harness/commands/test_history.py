@@ -92,6 +92,7 @@ def test_no_commit_is_blamed_for_what_another_branch_did(lab, repo):
     assert "is on another branch" in lab.stdout
 
 
+@pytest.mark.slow
 def test_it_outlives_its_ledger_and_its_anchor_but_not_its_table(lab, repo):
     def heading():
         lab.forget()

@@ -127,6 +127,7 @@ def test_a_bagged_run_starts_no_ray_and_exports_what_tabarena_loads(lab, monkeyp
     assert (artifacts["num_classes"], len(artifacts["bag_info"]["val_idx_per_child"])) == (2, 8)
 
 
+@pytest.mark.slow
 def test_an_estimator_takes_parameters_and_skips_tables_of_the_other_kind(lab):
     from sklearn.linear_model import Ridge
 

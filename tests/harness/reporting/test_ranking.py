@@ -53,6 +53,18 @@ def test_models_get_a_leaderboard_on_the_metric_that_is_asked_for(lab, monkeypat
     assert "not for a, a regression table" in lab.output
 
 
+@pytest.mark.slow
+def test_a_pool_is_used_only_if_it_has_the_metric(lab):
+    words = ["model=sklearn", f"model.regressor={RIDGE}", "suite.metric=mae", "references=true"]
+    assert on_own_tables(lab, *words) == 0
+    assert lab.summary()["variants"]["default"]["elo"] is not None
+    pool = pd.DataFrame({"dataset": [*"aaabbb"], "fold": [0, 1, 2] * 2, "metric_error": 1.0})
+    for metric, is_used in (("rmse", False), ("mae", True)):
+        pool.assign(method="other", metric=metric).to_csv(lab.folder / "pool.csv", index=False)
+        found = harness.report(lab.out, f"pool={lab.folder}/pool.csv", out=lab.folder / metric)
+        assert (found.summary["variants"]["default"]["elo"] is not None) == is_used
+
+
 @pytest.fixture
 def three_models(lab):
     """`graph` is quick and about as good as `eager`, and `graph_full` quicker still and worse."""

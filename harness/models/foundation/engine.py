@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import shutil
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -80,7 +81,7 @@ class FoundationEngine(AutoGluonEngine):
                 raise InputError("model.architecture needs model.weights=seeded.")
             if not weights.files:
                 raise InputError("it has no weights at hand. Give model.weights=pretrained.")
-            return weights.files
+            return {task: _under_its_name(file) for task, file in weights.files.items()}
         files = {
             task: Path(self.seeded_file.format(task=task)).absolute() for task in weights.tasks
         }
@@ -93,6 +94,14 @@ class FoundationEngine(AutoGluonEngine):
             raise InputError(f"{first_line(error)}. Check model.architecture.") from error
         self._hashes = {task: written[file] for task, file in files.items()}
         return files
+
+
+@functools.cache
+def _under_its_name(file: Path) -> Path:
+    """The hub's cache links to a nameless file, and a loader may tell the format by the name."""
+    if file.resolve().name == file.name:
+        return file
+    return Path(shutil.copyfile(file, Path.cwd() / file.name))
 
 
 def _build(estimators: dict[str, type], arguments: dict[str, dict[str, Any]], task: str) -> Any:

@@ -42,3 +42,25 @@ class Network:
 
     def predict(self, features):
         return self.layer_(self.layer_.weight.new_tensor(features.to_numpy()))[:, 0].numpy()
+
+
+@pytest.mark.slow
+def test_tabpfn_loads_its_published_file_from_the_hubs_cache(lab):
+    import torch
+    from tabpfn.checkpoint import save_as_safetensors
+
+    from harness.models.tabpfn import SPEC
+    from harness.models.tabpfn.engine import TabPFNEngine
+    from harness.upstream import hub
+
+    TabPFNEngine.write_seeded(seeded := lab.folder / "w.ckpt", "", thin.SIZES["tabpfn"], 0)
+    save_as_safetensors(torch.load(seeded), saved := lab.folder / "w.safetensors")
+    home, commit = hub.cache_folder(SPEC.checkpoints.repository), "a" * 40
+    for folder in ("blobs", "refs", f"snapshots/{commit}"):
+        (home / folder).mkdir(parents=True)
+    (home / "refs" / "main").write_text(commit)
+    blob = saved.rename(home / "blobs" / ("b" * 64))  # With neither a suffix nor a version.
+    (home / "snapshots" / commit / SPEC.checkpoints.files["regression"]).symlink_to(blob)
+    lab.tables("a")
+    assert on_own_tables(lab, "model=tabpfn", "model.num_estimators=1", "candidates=[]") == 0
+    assert "pretrained weights" in lab.stdout

@@ -90,11 +90,12 @@ def _watch(child: Any, ready: Path, growing: Path, stall_s: float) -> str | None
     ) as bar:
         while child.poll() is None:
             time.sleep(_POLL_S)
-            bar.update(_bytes_in(growing) - bar.n)
-            idle_s = unchanged_s("work", (_bytes_in(growing), _activity(child.pid)))
+            received = _bytes_in(growing)
+            bar.update(received - bar.n)
+            idle_s = unchanged_s("work", (received, _activity(child.pid)))
             if idle_s > (stall_s if ready.exists() else _IMPORT_LIMIT_S):
                 return f"nothing arrived for {stall_s:g} s (limits.download_stall_s)"
-            if unchanged_s("files", _bytes_in(growing)) > max(stall_s, _BUSY_LIMIT_S):
+            if unchanged_s("files", received) > max(stall_s, _BUSY_LIMIT_S):
                 return f"the client was busy but wrote nothing for {_BUSY_LIMIT_S:g} s"
     return None
 

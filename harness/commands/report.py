@@ -82,8 +82,8 @@ def _report_elsewhere(folder: RunFolder, overrides: Sequence[str], out: Path) ->
 
 
 def _baseline(overrides: Sequence[str], experiment: Experiment) -> str:
-    named = [each.partition("=")[2] for each in overrides if keys.bare(each) == "baseline"]
-    if (name := named[-1] if named else experiment.baseline) not in experiment.variants:
+    name = keys.values_of(overrides).get("baseline", experiment.baseline)
+    if name not in experiment.variants:
         raise InputError(f"baseline={name}: this run has {', '.join(experiment.variants)}.")
     return name
 

@@ -32,12 +32,12 @@ def compose(
 ) -> Config:
     """`variants` join the model's own, and overrides may refer to them."""
     groups = keys.groups(config_dirs)
-    if given := [each.partition("=")[2] for each in overrides if keys.bare(each) == "models"]:
-        if variants or "candidates" in map(keys.bare, overrides):
+    if "models" in (given := keys.values_of(overrides)):
+        if variants or "candidates" in given:
             raise InputError(
                 "models= says what runs. Give it without refs and without candidates=."
             )
-        variants = lineup.variants_of(_items(given[-1]), config_dirs)
+        variants = lineup.variants_of(_items(given["models"]), config_dirs)
         overrides = lineup.with_sides(overrides, list(variants))
     folders = ",".join(_quoted(f"file://{folder.absolute()}") for folder in config_dirs)
     path = [f"hydra.searchpath=[{folders}]"] if folders else []
@@ -79,7 +79,7 @@ def _schema(model: str, suite: str, overrides: Sequence[str], given: dict[str, V
     """Hydra cannot add a typed entry, so a new variant is put in the schema and then overridden."""
     spec = spec_of(model)
     own = {name: Variant(**fields) for name, fields in spec.variants.items()}
-    values = {keys.bare(each): each.partition("=")[2] for each in overrides}
+    values = keys.values_of(overrides)
     named = _items(values.get("baseline", "")) + _items(values.get("candidates", ""))
     added = {}
     for override in overrides:

@@ -45,6 +45,11 @@ def bare(override: str) -> str:
     return override.partition("=")[0].lstrip("+~").partition("@")[0]
 
 
+def values_of(overrides: Sequence[str]) -> dict[str, str]:
+    """By key, the last one given, as it was typed."""
+    return {bare(each): each.partition("=")[2] for each in overrides}
+
+
 def field_of(key: str, schema: Config) -> dataclasses.Field[Any]:
     """The field that a key sets, or sets an item of. Hydra would let `+key` past the schema."""
     parts = key.split(".")

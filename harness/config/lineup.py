@@ -36,8 +36,7 @@ def variants_of(entries: list[str], config_dirs: Sequence[Path]) -> dict[str, Va
 
 def with_sides(overrides: Sequence[str], names: list[str]) -> list[str]:
     """The first is the baseline, unless another is named."""
-    named = [each.partition("=")[2] for each in overrides if keys.bare(each) == "baseline"]
-    baseline = named[-1] if named else names[0]
+    baseline = keys.values_of(overrides).get("baseline", names[0])
     if baseline not in names:
         raise InputError(f"baseline={baseline} is none of the models: {', '.join(names)}.")
     others = ",".join(name for name in names if name != baseline)

@@ -6,7 +6,6 @@ import importlib.metadata
 import os
 import shlex
 import sys
-import time
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ from harness.config.models import spec_for
 from harness.dataset import Dataset, task_of
 from harness.engine import Setup
 from harness.errors import InputError, first_line
-from harness.models import samples
+from harness.models import splits
 from harness.models.requests import Requests
 from harness.processes import logged
 from harness.profiling.labels import Labels
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 
 _FRAMEWORK = ("autogluon.core", "autogluon.common")
 _COMMON = {"numpy", "packaging", "pandas", "psutil", "scipy"}
-_WARM_UP, _ANNOUNCED = ((240, 1),), 30
+_WARM_UP = ((240, 1),)
 # Where pip knows a package by another name than Python does.
 _PIP_NAMES = {"sklearn": "scikit-learn", "interpret": "interpret-core"}
 
@@ -54,7 +53,7 @@ class AutoGluonEngine:
         self.settings: Any
         self.settings, self.on_gpu = setup.model, device == "cuda"
         self._cache, self._protocol = setup.cache, setup.protocol
-        self._requests: Requests | None = None
+        self._open: splits.Splits | Requests | None = None
         self._graphs = _graphs_of(setup)
         cpus = int(os.environ.get("OMP_NUM_THREADS", "1"))
         with self._naming_what_is_missing():
@@ -97,40 +96,25 @@ class AutoGluonEngine:
                 f"TabArena does not run it on {dataset.name}, which is outside its limits "
                 f"({limits}). Give subset=tabpfn or subset=tabicl, or datasets=."
             )
-        if dataset.stream:
-            self._requests = Requests(dataset, self._cache, self._experiment, self._graphs)
-            return
-        table, rows = dataset.load(self._cache, names=True)
-        self._task: runner.Task | None = runner.Task(
-            table, dataset.problem_type, rows, dataset.metric
-        )
-        self._sizes = [(split.n_train, split.n_test) for split in dataset.splits]
+        self._open = splits.of_dataset(dataset, self._cache, self._experiment, self._graphs)
 
     def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
-        answer = self._requests.answer if self._requests else self._fit_and_predict
-        measured, predictions = answer(position)
+        assert self._open is not None
+        measured, predictions = self._open.answer(position)
+        keeps_its_fit = isinstance(self._open, Requests)
+        if not keeps_its_fit:
+            gc.collect()  # The next fit takes this one's graphs over only once its model is gone.
         if self._has_used_gpu():  # The peak is reset before the fit.
             measured["peak_memory_bytes"] = sys.modules["torch"].cuda.max_memory_allocated()
-            if not self._requests:
+            if not keeps_its_fit:
                 sys.modules["torch"].cuda.empty_cache()
         return measured, predictions
 
     def close(self) -> dict[str, Any]:
-        self._task = self._requests = None
+        self._open = None
         graphs = self._graphs.close() if self._graphs else {}
         gc.collect()
         return graphs
-
-    def _fit_and_predict(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
-        assert self._task is not None
-        if self._graphs:
-            size = self._sizes[position]
-            self._graphs.expect(self._sizes[position:].count(size), size)
-        started = time.perf_counter()
-        measured, predictions = self._experiment.run(self._task, position)
-        measured["time_runner_s"] = time.perf_counter() - started
-        gc.collect()  # The next fit takes this one's graphs over only once its model is gone.
-        return measured | (self._graphs.of_latest_call() if self._graphs else {}), predictions
 
     def labels(self) -> Labels:
         return Labels(runner.PHASES, runner.STAGES)
@@ -159,12 +143,9 @@ class AutoGluonEngine:
                 traceback.print_exc()
 
     def _call_on_a_sample(self, problem_type: str, rows: int, calls: int) -> None:
-        table = samples.sample_table(rows, 2 if problem_type == "binary" else None)
-        split = np.arange(rows // 4, rows), np.arange(rows // 4)
-        self._task = runner.Task(table, problem_type, [split])
-        self._sizes = [(len(split[0]), len(split[1]))] * _ANNOUNCED
+        self._open = splits.of_sample(problem_type, rows, rows // 4, self._experiment, self._graphs)
         for _ in range(calls):
-            self._fit_and_predict(0)
+            self.run_split(0)
         self.close()
 
     def _packages(self) -> dict[str, str]:

@@ -31,9 +31,9 @@ def _bare(texts: pd.Series) -> pd.Series:
     if texts.str.fullmatch(_PLAIN).all():
         return texts.str.lower()
     signs = [sign for sign in _CURRENCIES if texts.str.contains(sign, regex=False).any()]
-    texts = (
-        texts.str.translate(_NARROW).str.lower().str.replace("\u2212", "-").str.removeprefix("'")
-    )
+    if texts.str.contains("[\uff05-\uff19]").any():  # pandas translates value by value.
+        texts = texts.str.translate(_NARROW)
+    texts = texts.str.lower().str.replace("\u2212", "-").str.removeprefix("'")
     if len(signs) == 1 and not texts.str.contains(f"[0-9] ?[{signs[0]}] ?[0-9]").any():
         texts = texts.str.replace(f"{_SPACED}?[{signs[0]}]{_SPACED}?", "", regex=True)
     texts = texts.str.replace(f"{_SPACED}%$", "%", regex=True)

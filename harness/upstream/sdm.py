@@ -7,7 +7,6 @@ Those that `accelerate` needs are in `harness/acceleration/upstream/`.
 
 import contextlib
 import functools
-import hashlib
 import inspect
 import os
 import sys
@@ -24,8 +23,7 @@ import torch
 
 from harness.engine import Weights
 from harness.errors import InputError
-
-_SEEDED_STD = 0.02
+from harness.upstream.networks import fill_zeros
 
 
 def build(name: str, task: str, weights: Weights, device: torch.device, **options: Any) -> Any:
@@ -33,7 +31,7 @@ def build(name: str, task: str, weights: Weights, device: torch.device, **option
     if weights.kind == "seeded":
         torch.manual_seed(weights.seed or 0)
         model = model_class(task=task, pretrained=False, **options)
-        _fill_zeros(model)
+        fill_zeros(model)
     elif weights.files:
         with _checkpoint_from(weights.files[task]):
             model = model_class(task=task, device=device, **options)
@@ -43,14 +41,6 @@ def build(name: str, task: str, weights: Weights, device: torch.device, **option
         # It would vanish into **kwargs, and the estimators would silently run one by one.
         raise TypeError(f"{name}.forward takes no estimator_batch_size")
     return model.to(device).eval()
-
-
-def _fill_zeros(model: Any) -> None:
-    """Untrained, a third of the tensors are zero, and every row gets the same prediction."""
-    with torch.no_grad():
-        for parameter in model.parameters():
-            if not parameter.any():
-                parameter.normal_(std=_SEEDED_STD)
 
 
 @contextlib.contextmanager
@@ -88,13 +78,6 @@ def _checkpoint_from(path: Path) -> Iterator[None]:
             "it does not load its checkpoint with hf_hub_download, so it cannot be handed the "
             "run's weights. Give model.weights=seeded, or adapt harness/upstream/sdm.py."
         )
-
-
-def weights_sha256(model: torch.nn.Module) -> str:
-    """Of the values alone, so that a branch may rename or reorder its parameters."""
-    arrays = (p.detach().float().cpu().contiguous().numpy() for p in model.parameters())
-    digests = sorted(hashlib.sha256(array.tobytes()).digest() for array in arrays)
-    return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
 def network(model: Any, task: str) -> torch.nn.Module:

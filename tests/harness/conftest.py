@@ -160,6 +160,12 @@ def lab(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
+def repo(lab):
+    lab.tables("a")
+    return Repository(lab.folder / "repo")
+
+
+@pytest.fixture
 def quick_builds(monkeypatch):
     """Where the commits are under test and pip is not, a `Repository` is built by copying."""
     install = Sources._install

@@ -1,7 +1,6 @@
 """Runs an estimator that loads a checkpoint in every fit."""
 
 import functools
-import hashlib
 import shutil
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,8 +14,7 @@ from harness.models.autogluon_engine import AutoGluonEngine
 from harness.models.foundation import KV_CACHE
 from harness.models.sklearn.engine import Estimator
 from harness.schema import WeightsKind
-
-_START_SPREAD = 0.02
+from harness.upstream.networks import fill_zeros, weights_sha256
 
 
 class FoundationEngine(AutoGluonEngine):
@@ -43,14 +41,9 @@ class FoundationEngine(AutoGluonEngine):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             network, beside = cls.network(task, sizes)
-            for weight in network.parameters():
-                if not weight.any():  # A residual that starts at 0 gives all rows one prediction.
-                    torch.nn.init.normal_(weight, std=_START_SPREAD)
+            fill_zeros(network)
         torch.save(beside | {"state_dict": network.state_dict()}, path)
-        digest = hashlib.sha256()
-        for weight in network.parameters():
-            digest.update(weight.detach().contiguous().numpy().data)
-        return digest.hexdigest()
+        return weights_sha256(network)
 
     def __init__(self, setup: Setup, device: str) -> None:
         assert setup.weights is not None

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +15,7 @@ from harness.acceleration.upstream.misfit import Misfit, is_ours
 from harness.dataset import TARGET, Dataset
 from harness.engine import Setup, Weights
 from harness.errors import InputError, first_line
-from harness.models import samples
+from harness.models import samples, splits
 from harness.models.requests import Requests
 from harness.models.sdm import Inference, Settings
 from harness.models.sdm.adapter import Adapter
@@ -26,7 +25,8 @@ from harness.processes import logged
 from harness.profiling.labels import Labels
 from harness.schema import GraphMode, Protocol
 from harness.upstream import runner, sdm
-from harness.upstream.runner import Experiment, Task
+from harness.upstream.networks import weights_sha256
+from harness.upstream.runner import Experiment
 
 # Rows and calls. Repeats reach a capture and a replay; larger tables load other kernels.
 _WARM_UP = {"cuda": ((211, 5), (3001, 1), (13001, 1)), "cpu": ((31, 1),)}
@@ -53,7 +53,7 @@ class SdmEngine:
     def __init__(self, setup: Setup, device: str) -> None:
         assert setup.weights is not None and isinstance(setup.model, Settings)
         self._cache, self._settings = setup.cache, setup.model
-        self._requests: Requests | None = None
+        self._open: splits.Splits | Requests | None = None
         self._on_gpu = device == "cuda"
         if self._on_gpu and not torch.cuda.is_available():
             raise OSError(f"torch {torch.__version__} cannot use this GPU; gpus=[] runs on the CPU")
@@ -92,7 +92,7 @@ class SdmEngine:
         described: dict[str, Any] = {
             "device": "CPU",
             "torch": str(torch.__version__),
-            "weights_sha256": {t: sdm.weights_sha256(model) for t, model in self._models.items()},
+            "weights_sha256": {t: weights_sha256(model) for t, model in self._models.items()},
             "checks_ways": True,
             "protocol": self._protocol,
         }
@@ -102,35 +102,23 @@ class SdmEngine:
         return described
 
     def open(self, dataset: Dataset) -> None:
-        if dataset.stream:
-            self._requests = Requests(dataset, self._cache, self._experiment, self._graphs)
-            return
-        table, rows = dataset.load(self._cache, names=True)
-        self._task: Task | None = Task(table, dataset.problem_type, rows, dataset.metric)
-        self._sizes = [(split.n_train, split.n_test) for split in dataset.splits]
+        self._open = splits.of_dataset(dataset, self._cache, self._experiment, self._graphs)
 
     def run_split(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
-        answer = self._requests.answer if self._requests else self._fit_and_predict
-        measured, predictions = answer(position)
+        assert self._open is not None
+        measured, predictions = self._open.answer(position)
         self._graphs.check_fit()
         measured["estimator_batch_size"] = self._predictor.batch_size
         if self._on_gpu:
             # The peak is reset before the fit, so this covers the fit and the prediction.
             measured["peak_memory_bytes"] = torch.cuda.max_memory_allocated()
-        if self._on_gpu and not self._requests:
+        if isinstance(self._open, Requests):
+            return measured, predictions
+        self._forget_fit()  # Or the next fit would pay for freeing this one's key/value cache.
+        if self._on_gpu:
             _free_cached_memory()  # The next variant's turn gets the whole card.
             measured["idle_memory_bytes"] = torch.cuda.memory_reserved()
         return measured, predictions
-
-    def _fit_and_predict(self, position: int) -> tuple[dict[str, Any], np.ndarray]:
-        assert self._task is not None
-        size = self._sizes[position]
-        self._graphs.expect(self._sizes[position:].count(size), size)
-        started = time.perf_counter()
-        measured, predictions = self._experiment.run(self._task, position)
-        measured["time_runner_s"] = time.perf_counter() - started
-        self._forget_fit()  # Or the next fit would pay for freeing this one's key/value cache.
-        return measured | self._graphs.of_latest_call(), predictions
 
     def _forget_fit(self) -> None:
         self._predictor.forget_fit()
@@ -139,7 +127,7 @@ class SdmEngine:
 
     def close(self) -> dict[str, Any]:
         graphs = self._graphs.close()
-        self._task = self._requests = None
+        self._open = None
         self._forget_fit()
         gc.collect()
         if self._on_gpu:
@@ -201,10 +189,9 @@ class SdmEngine:
         """The same calls for every variant."""
         for task in self._models:
             for rows, calls in sizes:
-                split = np.arange(rows // 3, rows), np.arange(rows // 3)
-                table = samples.sample_table(rows, None if task == "regression" else 2)
-                self._task = Task(table, task, [split])
-                self._sizes = [(len(split[0]), len(split[1]))] * announced
+                self._open = splits.of_sample(
+                    task, rows, rows // 3, self._experiment, self._graphs, announced
+                )
                 for _ in range(calls):
                     self.run_split(0)
                 self.close()

@@ -3,16 +3,9 @@
 import pytest
 
 from harness.assets.git import git
-from tests.harness.repositories import Repository
 
 pytestmark = pytest.mark.usefixtures("quick_builds")
 CODE = "sdm/__init__.py"
-
-
-@pytest.fixture
-def repo(lab):
-    lab.tables("a")
-    return Repository(lab.folder / "repo")
 
 
 def test_bisect_finds_the_commit_skips_what_it_must_and_resumes(lab, repo):

@@ -14,7 +14,8 @@ from harness.models.kumo import SPEC
 from harness.models.kumo.engine import KumoEngine
 from harness.models.sdm import Settings
 from harness.upstream import hub
-from harness.upstream.sdm import infer_stypes, network, weights_sha256
+from harness.upstream.networks import weights_sha256
+from harness.upstream.sdm import infer_stypes, network
 from tests.harness.assets.loopback import Loopback
 from tests.harness.repositories import Repository
 
@@ -52,6 +53,14 @@ def thin_source(lab):
     return repo, source
 
 
+@pytest.fixture
+def release_wheels(monkeypatch):
+    wheels = Path(os.environ.get("HARNESS_TEST_WHEELS", "absent"))
+    if not wheels.is_dir():
+        pytest.skip("the releases' wheels are absent: `make test` fetches them")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
+
+
 def checkpoint(task, path):
     model = KumoEngine.build(task, Settings(), Weights("seeded", 3), torch.device("cpu"))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -62,11 +71,7 @@ def checkpoint(task, path):
 
 
 @pytest.mark.slow
-def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, monkeypatch):
-    wheels = Path(os.environ.get("HARNESS_TEST_WHEELS", "absent"))
-    if not wheels.is_dir():
-        pytest.skip("the releases' wheels are absent: `make test` fetches them")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
+def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, release_wheels):
     snapshot, reference = (
         hub.cache_folder(REPOSITORY) / "snapshots" / ("a" * 40),
         hub.cache_folder(REPOSITORY) / "refs" / REVISION,
@@ -100,11 +105,7 @@ def test_two_releases_come_out_identical_on_weights_from_the_hubs_cache(lab, mon
 
 
 @pytest.mark.slow
-def test_old_releases_give_the_newest_ones_bits_on_few_valued_numbers(lab, monkeypatch):
-    wheels = Path(os.environ.get("HARNESS_TEST_WHEELS", "absent"))
-    if not wheels.is_dir():
-        pytest.skip("the releases' wheels are absent: `make test` fetches them")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(wheels))
+def test_old_releases_give_the_newest_ones_bits_on_few_valued_numbers(lab, release_wheels):
     rows = pd.RangeIndex(240)  # From 151 training rows, such a column counts as categorical.
     table = pd.DataFrame({"flag": rows % 2, "grade": rows % 3 * 2.5, "y": rows % 7 / 7})
     table.to_csv(lab.folder / "0.csv", index=False)

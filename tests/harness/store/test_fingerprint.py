@@ -7,16 +7,9 @@ from harness.assets.git import Mirror, git
 from harness.errors import InputError
 from harness.schema import Variant
 from harness.store.fingerprint import field_differences
-from tests.harness.repositories import Repository
 
 pytestmark = pytest.mark.usefixtures("quick_builds")
 CODE = "sdm/__init__.py"
-
-
-@pytest.fixture
-def repo(lab):
-    lab.tables("a")
-    return Repository(lab.folder / "repo")
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,11 @@ def main() -> None:
                 handle = accelerate(estimator, warn=False)
                 handle.warm_up(queries[0], rows=[test])
                 own_ms, found = timed(estimator, queries)
+                layouts = [each for cache in handle.caches.values() for each in cache.stats()]
+                graphs_ms = sum(min(each.replay_ms, default=0) for each in layouts)
                 print(
                     f"\n{name}, {kv_cache=}: {eager_ms:.1f} to {own_ms:.1f} ms, "
+                    f"{graphs_ms:.1f} of them in replays, "
                     f"{eager_ms / own_ms:.2f}x, {'identical' if found == expected else 'DIFFERENT'}"
                     f"\n{handle}",
                     flush=True,

@@ -52,8 +52,8 @@ class GraphCache:
         modules: The modules whose weights a function uses.
         max_memory_share: No graph is kept that takes the graphs of all caches on its device
             past this share of the device's memory.
-        max_recording_share: A recording keeps every intermediate result until the call ends. It
-            is given up where those would take more than this share. By default `max_memory_share`.
+        max_recording_share: A recording is given up once its intermediate results add up to more
+            than this share of the device's memory. By default `max_memory_share`.
         memory: A `SharedMemory`, in which graphs overwrite each other's intermediate results.
         verify: Also runs every Nth replay eagerly, and compares the two. On a
             difference it warns, answers with the eager result and drops the graph.

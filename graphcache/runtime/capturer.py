@@ -22,11 +22,14 @@ from graphcache.runtime.replayer import Replayer
 from graphcache.runtime.target import Target
 from graphcache.stats import State
 from graphcache.tracing.intercept import intercepted
+from graphcache.tracing.tensor_tracker import Limits
 from graphcache.tracing.tracer import Tracer
 from graphcache.tracing.writes import WriteWatch
 
 # Each operator that is found to fail in a capture costs one more recording.
 _MAX_APART = 4
+# Of the device. Each time a recording has allocated so much, it frees what the call has dropped.
+_SWEEP_SHARE = 0.015
 
 
 class Capturer:
@@ -81,8 +84,9 @@ class Capturer:
 
     def _from_recording(self, entry: Entry, call: Call, scope: Scope) -> Any:
         target, timing = self._target, entry.stats.fastest
-        limits = int(target.max_recording_share * entry.device_bytes), self._apart
-        tracer = Tracer(call, target.weights.tensors, *limits, target.clock)
+        shares = target.max_recording_share, _SWEEP_SHARE
+        limits = Limits(*(int(share * entry.device_bytes) for share in shares))
+        tracer = Tracer(call, target.weights.tensors, limits, self._apart, target.clock)
         started = target.clock()
         with target.weights.following(call.code()):
             result = tracer.record(target.function)

@@ -23,19 +23,19 @@ _COPIED_TOGETHER = {
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 # The originals, since a recording replaces the methods.
 address_of = torch._C.TensorBase.data_ptr
-_storage = torch._C.TensorBase.untyped_storage
+storage_object = torch._C.TensorBase.untyped_storage
 
 
 def storage_of(tensor: Tensor) -> int:
     try:
-        return _storage(tensor).data_ptr()
+        return storage_object(tensor).data_ptr()
     except RuntimeError:  # A sparse tensor has none, nor has one inside `vmap`.
         return 0
 
 
 def is_borrowed(tensor: Tensor) -> bool:
     """Whether its memory is another library's, as after `from_numpy`."""
-    return not _storage(tensor).resizable()
+    return not storage_object(tensor).resizable()
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,14 +10,20 @@ from torch import Tensor
 from graphcache.errors import TOO_LARGE, Declined
 from graphcache.tensors.layout import Layout, address_of, exact_copy, is_dense, storage_of
 from graphcache.tracing import guards
+from graphcache.tracing.known_tensors import KnownTensors
 from graphcache.tracing.tape import Slot, Tape
 
 
-class TensorTracker:
-    """Keeps every tensor alive, so that neither an `id` nor an address is used twice."""
+class Limits(NamedTuple):
+    """On the memory that a recording's operators allocate."""
 
+    total_bytes: int
+    between_sweeps_bytes: int
+
+
+class TensorTracker:
     def __init__(
-        self, tape: Tape, device: torch.device, weights: Sequence[Tensor], budget_bytes: int
+        self, tape: Tape, device: torch.device, weights: Sequence[Tensor], limits: Limits
     ) -> None:
         self.device = device
         self.varying: set[int | None] = set()
@@ -26,39 +33,36 @@ class TensorTracker:
         self.unwritten: set[int | None] = set()
         self._tape = tape
         self._weights = {id(weight): weight for weight in weights}
-        self._known: dict[int, tuple[Slot, int, Tensor]] = {}
+        self._weights_at: dict[int, list[Tensor]] = defaultdict(list)
+        for weight in weights:
+            self._weights_at[address_of(weight)].append(weight)
+        self._known = KnownTensors()
         self._on_host: dict[int, list[Tensor]] = defaultdict(list)
         """By storage."""
-        self._at_address: dict[int, list[Tensor]] = defaultdict(list)
-        for weight in weights:
-            self._at_address[address_of(weight)].append(weight)
         self._storages: set[int] = set()
         self._inputs: set[int] = set()
         self._trusted = {storage_of(weight) for weight in weights}
         """Storages that need no shield."""
-        self._room_bytes = budget_bytes
+        self._limits = limits
+        self._made_bytes = self._swept_at_bytes = 0
 
     def add(self, tensor: Tensor, varying: bool) -> Slot:
         if not is_dense(tensor):
             raise Declined("makes a sparse, nested, quantised or conjugate tensor")
         storage = storage_of(tensor)
         if storage not in self._storages:
+            self._count(tensor.nbytes)
             self._storages.add(storage)
-            self._room_bytes -= tensor.nbytes
-            if self._room_bytes < 0:
-                raise Declined(TOO_LARGE)
         if varying:
             self.varying.add(storage)
         slot = self._tape.new_slot(storage)
-        address = address_of(tensor)
-        self._known[id(tensor)] = (slot, address, tensor)
-        self._at_address[address].append(tensor)
+        self._known.add(slot, address_of(tensor), tensor)
         return slot
 
     def let_go(self) -> None:
         """Of every tensor, once the recording is given up."""
-        for held in (self._known, self._on_host, self._at_address):
-            held.clear()
+        self._known.clear()
+        self._on_host.clear()
 
     def add_foreign(self, tensor: Tensor) -> Slot:
         self._storages.add(storage_of(tensor))
@@ -80,8 +84,7 @@ class TensorTracker:
 
     def add_alias(self, made: Tensor, source: Tensor) -> None:
         if source.device == self.device and source.numel():
-            self._tape.emit(Tensor.detach, self.slot(source))
-            self._tape.steps[-1].outputs = self.add(made, varying=False)
+            self._alias(made, self.slot(source))
 
     def has_storage(self, storage: int) -> bool:
         return storage in self._storages or storage in self._trusted
@@ -102,7 +105,7 @@ class TensorTracker:
 
     def add_literal(self, tensor: Tensor) -> None:
         """`torch.tensor` fills a new tensor's memory by itself, and then lifts it."""
-        if tensor.device == self.device and id(tensor) in self._known:
+        if tensor.device == self.device and id(tensor) in self._known.by_id:
             if self.varies(tensor):
                 raise Declined("lifts a tensor that is not new")
             if storage_of(tensor) not in self.unwritten:
@@ -111,11 +114,10 @@ class TensorTracker:
         self.add_constant(tensor)
 
     def slot(self, tensor: Tensor) -> Slot:
-        entry = self._known.get(id(tensor))
+        entry = self._known.by_id.get(id(tensor))
         if entry is None:
             if id(tensor) not in self._weights:
-                self.add_alias(tensor, self._on_same_memory(tensor))
-                return self._known[id(tensor)][0]
+                return self._alias(tensor, self._on_same_memory(tensor))
             slot = self.add_foreign(tensor)
             self._tape.fixed[slot] = tensor
             return slot
@@ -154,12 +156,30 @@ class TensorTracker:
         seen = tape.constant(Layout.of(tensor).span(tensor).clone())
         return tape.emit(guards.shield, tape.flag, slot, seen)
 
-    def _on_same_memory(self, tensor: Tensor) -> Tensor:
+    def _count(self, nbytes: int) -> None:
+        self._made_bytes += nbytes
+        if self._made_bytes > self._limits.total_bytes:
+            raise Declined(TOO_LARGE)
+        if self._made_bytes - self._swept_at_bytes > self._limits.between_sweeps_bytes:
+            self._swept_at_bytes = self._made_bytes
+            freed = self._known.sweep(lasting=self.foreign)
+            self._storages -= freed
+            self.varying -= freed
+            self.unwritten -= freed
+
+    def _alias(self, made: Tensor, source: Slot) -> Slot:
+        self._tape.emit(Tensor.detach, source)
+        self._tape.steps[-1].outputs = slot = self.add(made, varying=False)
+        return slot
+
+    def _on_same_memory(self, tensor: Tensor) -> Slot:
         """`.data` and the factories make new objects unseen. One on an input may be a global."""
         if is_dense(tensor) and tensor.numel() and storage_of(tensor) not in self._inputs:
-            for other in self._at_address.get(address_of(tensor), ()):
-                if Layout.of(other) == Layout.of(tensor):
-                    return other
+            for weight in self._weights_at.get(address_of(tensor), ()):
+                if Layout.of(weight) == Layout.of(tensor):
+                    return self.slot(weight)
+            if (slot := self._known.on_same_memory(tensor)) is not None:
+                return slot
         raise _unknown(tensor)
 
 

@@ -33,7 +33,7 @@ from graphcache.tracing.intercept import intercepted
 from graphcache.tracing.lowering import Lowering
 from graphcache.tracing.ops import Kind, Operator, as_called, is_drawing, tensors_in
 from graphcache.tracing.tape import Piece, Slot, Step, Tape
-from graphcache.tracing.tensor_tracker import TensorTracker
+from graphcache.tracing.tensor_tracker import Limits, TensorTracker
 from graphcache.tracing.writes import WriteWatch
 
 
@@ -44,7 +44,7 @@ class Tracer:
         self,
         call: Call,
         weights: Sequence[Tensor],
-        budget_bytes: int,
+        limits: Limits,
         apart: Collection[Any],
         clock: Callable[[], float],
     ) -> None:
@@ -60,7 +60,7 @@ class Tracer:
         self.eager_ms = 0.0
         """An estimate of the host's time in an unrecorded call, less its pieces and waits."""
         self._call, self._clock = call, clock
-        self._tracker = TensorTracker(self.tape, call.device, weights, budget_bytes)
+        self._tracker = TensorTracker(self.tape, call.device, weights, limits)
         self._lowering = Lowering(self.tape, self._tracker, apart)
         self._generators = {generator._cdata for generator in call.inputs.generators}  # type: ignore[attr-defined]
         self._outer_watch = current.watch

@@ -16,8 +16,8 @@ from harness.acceleration.modules.refits import Refits, is_followed
 from harness.acceleration.modules.search import modules_in
 from harness.acceleration.omissions import Omissions
 
-# A recording with more in it would lift the peak far over eager's. The parts inside replay then.
-_RECORDING_SHARE = 0.05
+# A call that writes more than the card holds leaves a graph little to gain. Its parts are tried.
+_RECORDING_SHARE = 1.0
 
 
 class AcceleratedModules(Handle):
@@ -25,9 +25,8 @@ class AcceleratedModules(Handle):
         """Without a model, it waits for `attach`."""
         omissions = Omissions(options.pop("warn", True), made_for=None)
         super().__init__(model, omissions)
-        share = min(options.get("max_memory_share", 1), _RECORDING_SHARE)
-        usual = {"policy": POLICY, "max_recording_share": share, "memory": SharedMemory()}
-        options = usual | options | {"warn": False}
+        usual: dict[str, Any] = {"policy": POLICY, "max_recording_share": _RECORDING_SHARE}
+        options = usual | {"memory": SharedMemory()} | options | {"warn": False}
         GraphCache(print, **options)  # A bad option is an error now, and not at a prediction.
         device_type = options["backend"].device_type if options.get("backend") else "cuda"
         self.attention = SharedAttention(omissions) if fused else None

@@ -27,7 +27,7 @@ from harness.acceleration.upstream.recipe import Levels, Unpack
 CALL, RECIPE_FIT, PREDICT, CACHED_PREDICT = "call", "recipe fit", "predict", "cached predict"
 # A key/value cache that is replayed stands on the device once, and again in two graphs' inputs.
 _CACHE_COPIES = 4
-# A recording with more in it would lift the peak over eager's, and its call waits for the device.
+# A larger recording would lift the peak over eager's, and its call waits for the device.
 _RECORDING_SHARE = 0.0125
 _NEW_FIT = "its fit was not replayed either"
 

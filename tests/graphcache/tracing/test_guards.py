@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from graphcache import State, opaque
 from graphcache.backends.cuda import CudaBackend
 from graphcache.host import HostBackend
+from graphcache.runtime import capturer
 from graphcache.runtime.guarded_graph import GuardedGraph
 from tests.graphcache.support import (
     Notes,
@@ -244,3 +245,25 @@ def test_a_recording_that_outgrows_its_share_lets_go_of_its_results(device):
     captured(cache, x)
     assert (alive, cache.refusals) == ([1] * 3, set())
     assert cache.stats()[0].reason == "its intermediate results exceed the memory bound"
+
+
+def test_a_long_recording_frees_what_the_call_has_dropped(device, monkeypatch):
+    monkeypatch.setattr(capturer, "_SWEEP_SHARE", 0)
+    alive = Notes()
+
+    def function(x):
+        results, total = [], torch.zeros(len(x), device=x.device)
+        tail = (x * 2)[1:]  # Its base's object goes, and its memory stays.
+        for _ in range(8):
+            x = x + torch.empty_like(x).shape[0]  # A later result takes its unwritten memory.
+            results.append(weakref.ref(x))
+        alive.append(sum(each() is not None for each in results))
+        return total.add_(x)[1:] + tail
+
+    cache = guarded(function, device)
+    captured(cache, torch.zeros(64, device=device))
+    assert max(alive) <= 2
+    fresh = torch.arange(64.0, device=device)
+    assert_same_bits(cache(fresh), function(fresh))
+    assert (cache.refusals, cache.stats()[0].guard_failures) == (set(), 0)
+    assert cache.replays

@@ -16,14 +16,18 @@ from harness.spec import spec_of
 WARM_UP_CALLS = 3
 
 
-def timed(estimator: Any, queries: list[np.ndarray]) -> tuple[float, list[bytes]]:
-    """The median milliseconds, and the predictions."""
-    seconds, predictions = [], []
+def take_turns(
+    estimators: list[Any], queries: list[np.ndarray]
+) -> tuple[list[float], list[list[bytes]]]:
+    """Each one's median milliseconds, and its predictions."""
+    seconds: list[list[float]] = [[] for _ in estimators]
+    predictions: list[list[bytes]] = [[] for _ in estimators]
     for query in queries:
-        started = time.perf_counter()
-        predictions.append(estimator.predict_proba(query).tobytes())
-        seconds.append(time.perf_counter() - started)
-    return 1000 * float(np.median(seconds)), predictions
+        for number, estimator in enumerate(estimators):
+            started = time.perf_counter()
+            predictions[number].append(estimator.predict_proba(query).tobytes())
+            seconds[number].append(time.perf_counter() - started)
+    return [1000 * float(np.median(each)) for each in seconds], predictions
 
 
 def main() -> None:
@@ -52,12 +56,12 @@ def main() -> None:
                     "n_estimators": 8,
                     **engine.arguments(path, kv_cache),
                 }
-                estimator = engine.estimators["classification"](**arguments).fit(*context)
-                timed(estimator, queries[:WARM_UP_CALLS])
-                eager_ms, expected = timed(estimator, queries)
+                kind = engine.estimators["classification"]
+                plain, estimator = (kind(**arguments).fit(*context) for _ in range(2))
+                take_turns([plain], queries[:WARM_UP_CALLS])
                 handle = accelerate(estimator, warn=False)
                 handle.warm_up(queries[0], rows=[test])
-                own_ms, found = timed(estimator, queries)
+                (eager_ms, own_ms), (expected, found) = take_turns([plain, estimator], queries)
                 layouts = [each for cache in handle.caches.values() for each in cache.stats()]
                 graphs_ms = sum(min(each.replay_ms, default=0) for each in layouts)
                 print(

@@ -262,7 +262,7 @@ class GraphCache:
             if outer is not None and stopwatch is not None:
                 stopwatch.stop()
                 outer.pieces.append(stopwatch)
-                outer.captured |= scope.captured
+                outer.is_unusual |= scope.is_unusual
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Dispatcher, Call]:
         check_context(kwargs)

@@ -26,8 +26,8 @@ class Scope:
     calls_seen: int = 0
     hold: str | None = None
     pieces: list[Stopwatch] = field(default_factory=list)
-    captured: bool = False
-    """Whether this call, or one nested in it, paid for a capture."""
+    is_unusual: bool = False
+    """Whether it, or a call nested in it, paid for a capture or for the one watch for writes."""
     repeats: bool = False
     """Of this call alone: nested caches do not inherit it."""
     nested: bool = False

@@ -40,22 +40,18 @@ WATCH = 0.5
 25 to 55 ms on those tables."""
 
 
-def expected(guarded: bool, ledger: CacheStats) -> Ratios:
-    first = FIRST_RECORDING if guarded else FIRST_CAPTURE
+def expected(guarded: bool, ledger: CacheStats, first: Ratios | None = None) -> Ratios:
+    first = first or (FIRST_RECORDING if guarded else FIRST_CAPTURE)
     return Ratios(
         first.cost if ledger.cost_ratio is None else ledger.cost_ratio,
         first.saving if ledger.saving_ratio is None else ledger.saving_ratio,
     )
 
 
-def price_ms(timing: Timing, guarded: bool, ledger: CacheStats) -> float:
+def price_ms(timing: Timing, ratios: Ratios) -> float:
     # More than the call's own time is a first call's choice of kernels, which is paid by now.
     watched_ms = min(timing.pieces_host_ms, timing.own_ms)
-    return expected(guarded, ledger).cost * timing.own_ms + WATCH * watched_ms
-
-
-def saving_ms(timing: Timing, guarded: bool, ledger: CacheStats) -> float:
-    return expected(guarded, ledger).saving * timing.own_ms
+    return ratios.cost * timing.own_ms + WATCH * watched_ms
 
 
 def removable_ms(timing: Timing, guarded: bool) -> float:

@@ -77,11 +77,13 @@ class Payback(Trial):
     """The share of eager time that may be risked on captures that are not known to pay."""
     margin: float = 1.2
     """With a hint, how many times over the expected saving must cover the cost."""
+    first_capture: cost.Ratios | None = None
+    """Its cost and saving as shares of an eager call, until a cache has measured its own."""
 
     def consider(self, layout: LayoutStats, ledger: CacheStats, outlook: Forecast) -> Decision:
         timing, calls_left = layout.fastest, outlook.calls_left
         # Cost and saving are both shares of the eager time, which so need not be known.
-        ratios = cost.expected(layout.guarded, ledger)
+        ratios = cost.expected(layout.guarded, ledger, self.first_capture)
         repays = (calls_left or 0) * ratios.saving > self.margin * ratios.cost
         if timing is None and layout.guarded and outlook.repeats and repays and not outlook.hold:
             return Decision(State.TRIAL, "announced to repeat")
@@ -103,7 +105,7 @@ class Payback(Trial):
             return Decision(State.WATCHING, outlook.hold)
         if not timing.pieces_ms and layout.eager_bytes > outlook.budget_bytes:
             return Decision(State.DECLINED, "its eager call alone exceeds the memory bound")
-        return self._weigh(layout, timing, ledger, outlook)
+        return self._weigh(layout, timing, ledger, outlook, ratios)
 
     def hold_pieces(self, timing: Timing | None) -> str | None:
         if timing is None:
@@ -111,15 +113,20 @@ class Payback(Trial):
         return "the enclosing call is compute-bound" if is_compute_bound(timing, True) else None
 
     def _weigh(
-        self, layout: LayoutStats, timing: Timing, ledger: CacheStats, outlook: Forecast
+        self,
+        layout: LayoutStats,
+        timing: Timing,
+        ledger: CacheStats,
+        outlook: Forecast,
+        ratios: cost.Ratios,
     ) -> Decision:
-        price = cost.price_ms(timing, layout.guarded, ledger)
+        price = cost.price_ms(timing, ratios)
         if outlook.calls_left is None:
             if ledger.lost_ms + price > self.max_loss * ledger.eager_ms:
                 return Decision(State.WATCHING, f"cannot afford {price:.0f} ms yet without a hint")
             return Decision(State.TRIAL, "repeats")
         share = layout.hinted_calls / outlook.calls_seen if outlook.calls_seen else 1.0
-        saving = outlook.calls_left * share * cost.saving_ms(timing, layout.guarded, ledger)
+        saving = outlook.calls_left * share * ratios.saving * timing.own_ms
         if saving <= self.margin * price:
             return Decision(State.WATCHING, "too few calls left to repay a capture")
         return Decision(State.TRIAL, f"expected to save {saving:.0f} ms for {price:.0f} ms")

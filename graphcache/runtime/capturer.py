@@ -29,7 +29,7 @@ from graphcache.tracing.writes import WriteWatch
 # Each operator that is found to fail in a capture costs one more recording.
 _MAX_APART = 4
 # Of the device. Each time a recording has allocated so much, it frees what the call has dropped.
-_SWEEP_SHARE = 0.015
+_SWEEP_SHARE = 0.004
 
 
 class Capturer:
@@ -41,7 +41,7 @@ class Capturer:
         if call.inputs.read_only and not call.is_unchanged(deep=True):
             eager.decline_side_effect(entry, CHANGES_ARGUMENTS)
             return eager.run(self._target, entry, call)
-        scope.captured = True
+        scope.is_unusual = True
         try:
             if not entry.stats.guarded:
                 return self._as_it_stands(entry, call)

@@ -37,7 +37,7 @@ class Replayer:
             target.timings.guard_failed(entry, target.ms_since(started))
             scope.pieces.clear()
             return eager.run_timed(target, entry, call, scope)
-        if stopwatch is not None and scope is not None and not scope.captured:
+        if stopwatch is not None and scope is not None and not scope.is_unusual:
             stopwatch.stop()
             target.timings.retime_pieces(entry, scope.pieces)
             target.timings.add(entry, stopwatch, None)

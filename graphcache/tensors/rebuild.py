@@ -135,7 +135,9 @@ class Rebuilt:
         self.objects[place] = made = make(*self._build(args))
         state, items, pairs = self._build(contents)
         if state is not None and hasattr(made, "__setstate__"):
+            names = list(state) if type(state) is dict else []
             made.__setstate__(state)
+            _put_in_order(getattr(made, "__dict__", {}), names)
         else:
             _set_attributes(made, state)
         for item in items:
@@ -165,6 +167,14 @@ def rebuild(skeleton: Skeleton, tensors: Sequence[Tensor]) -> Any:
 def _attributes_in(state: Any) -> dict[str, Any]:
     """`object.__getstate__` gives a pair where there are slots."""
     return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
+
+
+def _put_in_order(attributes: dict[str, Any], names: list[str]) -> None:
+    """As in the original, or a nested cache would take the copy for another layout."""
+    names = [name for name in names if name in attributes]
+    if names and list(attributes)[-len(names) :] != names:
+        for name in names:
+            attributes[name] = attributes.pop(name)
 
 
 def _set_attributes(target: Any, state: Any) -> None:

@@ -36,7 +36,7 @@ class TensorTracker:
         self._weights_at: dict[int, list[Tensor]] = defaultdict(list)
         for weight in weights:
             self._weights_at[address_of(weight)].append(weight)
-        self._known = KnownTensors()
+        self._known = KnownTensors(lasting=self.foreign)
         self._on_host: dict[int, list[Tensor]] = defaultdict(list)
         """By storage."""
         self._storages: set[int] = set()
@@ -56,7 +56,7 @@ class TensorTracker:
         if varying:
             self.varying.add(storage)
         slot = self._tape.new_slot(storage)
-        self._known.add(slot, address_of(tensor), tensor)
+        self._known.add(slot, storage, address_of(tensor), tensor)
         return slot
 
     def let_go(self) -> None:
@@ -162,7 +162,7 @@ class TensorTracker:
             raise Declined(TOO_LARGE)
         if self._made_bytes - self._swept_at_bytes > self._limits.between_sweeps_bytes:
             self._swept_at_bytes = self._made_bytes
-            freed = self._known.sweep(lasting=self.foreign)
+            freed = self._known.sweep()
             self._storages -= freed
             self.varying -= freed
             self.unwritten -= freed

@@ -1,5 +1,6 @@
 """Puts replay and exact attention onto the modules that an object holds, and takes them off."""
 
+import dataclasses
 import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch.nn import Module
 
 from graphcache import GraphCache, LayoutStats, SharedMemory
+from graphcache.cost import Ratios
 from harness.acceleration.attention.shared import SharedAttention
 from harness.acceleration.base import POLICY, Handle, Row, row_of
 from harness.acceleration.modules.network import Network, has_parts
@@ -18,6 +20,8 @@ from harness.acceleration.omissions import Omissions
 
 # A call that writes more than the card holds leaves a graph little to gain. Its parts are tried.
 _RECORDING_SHARE = 1.0
+# TabPFN's and TabICL's captures have cost 3 to 6 eager calls, and saved 0.3 to 0.9 of one.
+_POLICY = dataclasses.replace(POLICY, first_capture=Ratios(cost=4.5, saving=0.55))
 
 
 class AcceleratedModules(Handle):
@@ -25,7 +29,7 @@ class AcceleratedModules(Handle):
         """Without a model, it waits for `attach`."""
         omissions = Omissions(options.pop("warn", True), made_for=None)
         super().__init__(model, omissions)
-        usual: dict[str, Any] = {"policy": POLICY, "max_recording_share": _RECORDING_SHARE}
+        usual: dict[str, Any] = {"policy": _POLICY, "max_recording_share": _RECORDING_SHARE}
         options = usual | {"memory": SharedMemory()} | options | {"warn": False}
         GraphCache(print, **options)  # A bad option is an error now, and not at a prediction.
         device_type = options["backend"].device_type if options.get("backend") else "cuda"

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from harness.acceleration.stand_in import StandIn
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 # A module may fill a table of its own once, such as a rotary embedding's.
 _REFUSALS_TO_GIVE_UP = 2
+_MAX_GROUPS = 256
 
 
 class _Thread(threading.local):
@@ -89,10 +91,12 @@ class Part(StandIn):
     def clear(self) -> None:
         if self.cache is not None:
             self.cache.clear()
-        self.calls = self.attention_calls = self._refusals = self._calls_since_hint = 0
+        self.calls = self.attention_calls = self._refusals = 0
+        self._calls_since_hint = self._calls_under_last_hint = 0
         self.in_the_way: str | None = None
         """Why it has left replay to the parts inside it."""
         self._hint: Hint | None = None
+        self._groups_seen: deque[Hashable] = deque(maxlen=_MAX_GROUPS)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or _thread.inside_a_part or not self._serves():
@@ -164,11 +168,17 @@ class Part(StandIn):
     def _pass_hint_on(self, cache: GraphCache) -> None:
         """One prediction may call it several times, each with a layout of its own."""
         if (hint := self._common.hint) is not self._hint:
+            self._calls_under_last_hint = self._calls_since_hint
             self._hint, self._calls_since_hint = hint, 0
         if hint is not None:
             place = self._calls_since_hint
-            cache.expect(max(hint.calls - place, 0), (hint.group, place))
+            # The last announced prediction's later calls must not pass for unannounced ones.
+            is_announced = hint.calls > 0 and place < self._calls_under_last_hint
+            cache.expect(max(hint.calls - place, int(is_announced)), (hint.group, place))
             self._calls_since_hint += 1
+            if hint.group is not None and (hint.group, place) not in self._groups_seen:
+                self._groups_seen.append((hint.group, place))
+                cache.expect_repeats()  # Once, since a group's layouts may yet all differ.
 
     def _on_refusal(self, cache: GraphCache) -> None:
         if cache.replays:  # Its other layouts keep their graphs.

@@ -67,12 +67,12 @@ class Calls:
         self._recipe = recipe = model.default_recipe()
         self._encoder = None
         parts = list(model.children())
-        # Requests of many sizes give these a graph each.
-        shared = {CACHED_PREDICT: SharedMemory()}
-        whole: Any = functools.partial(GraphCache, guarded=True, warn=warn, **options)
+        # Requests of many sizes give it a graph each, and are slow to repeat at first.
+        own = {CACHED_PREDICT: {"memory": SharedMemory(), "warn": False}}
+        whole: Any = functools.partial(GraphCache, guarded=True, **options)
         piece: Any = functools.partial(GraphCache, warn=False, **options)
         self._whole = {
-            name: whole(function, modules=modules, memory=shared.get(name))
+            name: whole(function, modules=modules, **own.get(name, {"warn": warn}))
             for name, function, modules in (
                 (CALL, self._eager_call, parts),
                 (RECIPE_FIT, self._eager_fit, []),

@@ -102,6 +102,17 @@ def test_a_replay_in_which_a_nested_cache_captures_is_not_timed():
     assert (stats.replays, stats.replay_ms) == (2, [pytest.approx(10)])
 
 
+def test_a_replay_in_which_a_nested_cache_is_watched_is_not_timed():
+    timed = Timed(replay_share=0.1)
+    outer = guarded(lambda x: timed.cache(x) + 1, "cpu", backend=timed.backend)
+    for _ in range(2):
+        outer(torch.zeros(100))
+    timed.cache.clear()  # It has to show again that it writes nothing.
+    outer(torch.zeros(100))
+    (stats,) = outer.stats()
+    assert (stats.replays, stats.replay_ms) == (1, [])
+
+
 def test_a_nested_cache_inherits_the_hint():
     timed = Timed(replay_share=0.1, policy=Payback())
     outer = GraphCache(lambda x, tag: timed.cache(x), guarded=True, backend=timed.backend)

@@ -165,3 +165,5 @@ def test_a_tabular_models_sizes_share_its_key_value_cache(device):
     assert handle.caches["cached predict"].replays == before + 3, handle
     assert held[0] <= held[1] < 1.5 * held[0]
     assert "3 graphs" in str(handle)
+    # Its copy of the key/value cache must not be a new layout to the network.
+    assert len(handle.stats()["network (classification)"]) == 3

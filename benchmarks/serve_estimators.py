@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from harness import accelerate
+from harness.acceleration.base import Handle
 from harness.spec import spec_of
 
 WARM_UP_CALLS = 3
@@ -28,6 +29,11 @@ def take_turns(
             predictions[number].append(estimator.predict_proba(query).tobytes())
             seconds[number].append(time.perf_counter() - started)
     return [1000 * float(np.median(each)) for each in seconds], predictions
+
+
+def replayed_ms(handle: Handle) -> float:
+    layouts = (each for cache in handle.caches.values() for each in cache.stats())
+    return sum(each.replays * min(each.replay_ms, default=0) for each in layouts)
 
 
 def main() -> None:
@@ -61,9 +67,9 @@ def main() -> None:
                 take_turns([plain], queries[:WARM_UP_CALLS])
                 handle = accelerate(estimator, warn=False)
                 handle.warm_up(queries[0], rows=[test])
+                before_ms = replayed_ms(handle)
                 (eager_ms, own_ms), (expected, found) = take_turns([plain, estimator], queries)
-                layouts = [each for cache in handle.caches.values() for each in cache.stats()]
-                graphs_ms = sum(min(each.replay_ms, default=0) for each in layouts)
+                graphs_ms = (replayed_ms(handle) - before_ms) / len(queries)
                 print(
                     f"\n{name}, {kv_cache=}: {eager_ms:.1f} to {own_ms:.1f} ms, "
                     f"{graphs_ms:.1f} of them in replays, "

@@ -36,10 +36,18 @@ def serve(model: Any, requests: list[Any]) -> tuple[list[float], list[bytes]]:
     return ms, predictions
 
 
-def show(label: str, ms: list[float], predictions: list[bytes], expected: list[bytes]) -> None:
+def show(label: str, ms: list[float], same: str = "") -> None:
     figures = [f"{each:.1f}" for each in (np.mean(ms), *np.percentile(ms, [50, 95, 99]))]
-    same = "" if predictions is expected else "yes" if predictions == expected else "no"
     print(f"| {' | '.join([label, str(len(ms)), *figures, same])} |", flush=True)
+
+
+def compare(label: str, model: Any, requests: list[Any], expected: list[bytes]) -> None:
+    """cuDNN's attention for one query varies from call to call, so those requests count apart."""
+    ms, found = serve(model, requests)
+    same = np.array([own == other for own, other in zip(found, expected, strict=True)])
+    is_one_row = np.array([len(each) == 1 for each in requests])
+    counts = (f"{each.sum()} of {len(each)}" for each in (same[~is_one_row], same[is_one_row]))
+    show(label, ms, "; ".join(counts))
 
 
 def main() -> None:
@@ -60,7 +68,8 @@ def main() -> None:
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, synthetic data, seeded weights"
     )
-    print(f"| | requests | mean, ms | p50 | p95 | p99 | identical |\n|{'---|' * 7}")
+    print("| | requests | mean, ms | p50 | p95 | p99 | identical: of several rows; of one |")
+    print(f"|{'---|' * 7}")
     with torch.autocast("cuda", torch.float16):
         settings = {"num_estimators": 8, "estimator_batch_size": 8}
         plain.fit(rows(0, TRAIN_ROWS), target, generator=torch.Generator(DEVICE), **settings)
@@ -69,27 +78,28 @@ def main() -> None:
         for each in (plain, model):
             each.predict(rows(0, OTHER_ROWS))
         eager_ms, expected = serve(plain, requests)
-        show("eager", eager_ms, expected, expected)
+        show("eager", eager_ms)
         last_new_size = np.unique(sizes, return_index=True)[1].max()
-        show(
-            "eager, once it has seen every size", eager_ms[last_new_size + 1 :], expected, expected
-        )
-        show("accelerated", *serve(model, requests), expected)
+        show("eager, once it has seen every size", eager_ms[last_new_size + 1 :])
+        ones = np.flatnonzero(sizes == 1)
+        again = [requests[i] for i in ones], [expected[i] for i in ones]
+        compare("eager again, on one row", plain, *again)
+        compare("accelerated", model, requests, expected)
         handle.clear()
         started = time.perf_counter()
         handle.warm_up(rows(0, max(SIZES)), rows=SIZES)
         warm_up_s = time.perf_counter() - started
-        show("accelerated, after warm_up", *serve(model, requests), expected)
+        compare("accelerated, after warm_up", model, requests, expected)
         held = sum(cache.held_bytes for cache in handle.caches.values()) / 2**20
-        closing = f"The warm-up took {warm_up_s:.1f} s, and its graphs hold {held:,.0f} MiB."
+        print(f"\nThe warm-up took {warm_up_s:.1f} s, and its graphs hold {held:,.0f} MiB.")
+        print(handle)
         try:
             if options.compile:
                 plain.compile()
-                show("compile(), first pass", *serve(plain, requests), expected)
-                show("compile(), second pass", *serve(plain, requests), expected)
+                for label in ("compile(), first pass", "compile(), second pass"):
+                    compare(label, plain, requests, expected)
         except Exception as error:
-            closing += f"\ncompile() does not run here: {first_line(error)}"
-    print(f"\n{closing}\n{handle}")
+            print(f"compile() does not run here: {first_line(error)}")
 
 
 if __name__ == "__main__":

@@ -91,6 +91,25 @@ def test_every_way_to_predict_keeps_its_bits(size, classes, precision, monkeypat
 
 
 @gpu
+def test_requests_of_a_few_rows_keep_their_bits():
+    model = wide("cuda", "classification")
+    graphs = [Graphs("none", {"classification": copy.deepcopy(model)}, x) for x in (False, True)]
+    features = samples.sample_table(700, 3)
+    target = features.pop(TARGET)
+    # cuDNN's attention for one query varies from call to call.
+    for attention, sizes in (("auto", (2, 3, 5)), ("flash", (1, 2))):
+        chosen = Settings(num_estimators=4, attention=attention)
+        eager, fused = (
+            Predictor(chosen, torch.device("cuda", 0), side, lambda *_: 4)
+            .fit(features[200:], target[200:], 3, Inference.KV_CACHE)
+            for side in graphs
+        )  # fmt: skip
+        for rows in sizes:
+            assert fused(features[:rows]).tobytes() == eager(features[:rows]).tobytes()
+    assert any(each.calls and not each.reason for each in graphs[1].fusion())
+
+
+@gpu
 def test_a_new_shape_compiles_nothing(monkeypatch):
     import triton
 

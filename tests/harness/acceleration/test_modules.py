@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from graphcache import GraphCacheWarning
+from graphcache.host import HostBackend
 from harness import accelerate
 from harness.acceleration import conditions
 from tests.graphcache.support import Always, assert_same_bits, backend_for, network
@@ -107,6 +108,21 @@ def test_a_method_that_is_replaced_on_the_class_shows(device, monkeypatch):
     assert handle.caches["Block"].replays
     monkeypatch.setattr(Block, "forward", lambda self, x: self.project(x))
     assert_same_calls(model, plain, device)
+
+
+def test_an_announced_group_is_recorded_at_once_and_its_last_calls_risk_nothing():
+    model, backend = Branching().eval(), HostBackend()
+    handle, x = accelerate(model, backend=backend, fused=False), torch.randn(9, 64)
+    with torch.no_grad():
+        model(x)  # It shows that the module reads its data.
+        handle.expect(30, "many")
+        model(x)
+        assert backend.graphs_captured == 1
+        for predictions_left in (2, 1):
+            handle.expect(predictions_left, "few")
+            for rows in (3, 4):
+                model(x[:rows])
+    assert [each.hinted_calls for each in handle.stats()["Branching"]] == [1, 2, 2]
 
 
 class Trainer:

@@ -184,7 +184,8 @@ def by_speedup(summary: Summary) -> list[str]:
 
 def _decisions(result: DatasetResult, variant: str) -> str:
     graphs = result.graphs[variant]
-    captured = Counter(layout.state for layout in graphs.layouts if layout.pool_bytes)
+    # A graph in shared memory may take none of its own.
+    captured = Counter(x.state for x in graphs.layouts if x.pool_bytes or x.replays)
     if captured:
         states = (
             f"{n} {'on ' * (state == LayoutState.TRIAL)}{state}" for state, n in captured.items()

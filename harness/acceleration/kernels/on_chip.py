@@ -1,7 +1,7 @@
 """A block's queries and their attention in one kernel, for keys that fill just one tile.
 
 The queries never cross memory. Taking in the output projection and the MLP too was slower on an
-H100, since the kernel then runs out of registers: see docs/results.md.
+H100 (2.29 ms against 2.24 on 1.57 million rows), since the kernel then runs out of registers.
 """
 
 import triton

@@ -1,3 +1,4 @@
+import json
 import shutil
 from html.parser import HTMLParser
 
@@ -82,6 +83,19 @@ def test_elo_is_added_once_its_pool_is_there(lab):
     assert summary["variants"]["eager"]["elo"] == summary["variants"]["graph"]["elo"] != 1000
     assert lab.report().count("Elo") == 1 and "Elo is equal in all variants." in lab.stdout
     assert summary["pool"]["methods"]["Random forest"]["elo"] == 1000
+
+
+def test_graphs_that_take_no_memory_of_their_own_are_counted(lab):
+    shutil.copytree(ROOT / "results" / "real-tables-0.4.0", lab.out)
+    (path,) = (lab.out / "datasets").glob("diabetes-*.json")
+    stored = json.loads(path.read_text())
+    kept = [x for x in stored["graphs"]["graph_fused"]["layouts"] if x["state"] == "kept"]
+    for layout in kept:
+        layout["pool_bytes"] = 0
+    path.write_text(json.dumps(stored))
+    assert lab.harness("report", lab.out) == 0
+    lines = (lab.out / "report.md").read_text().splitlines()
+    assert any(x.startswith("| diabetes ") and f" {len(kept)} kept" in x for x in lines)
 
 
 @pytest.mark.parametrize(

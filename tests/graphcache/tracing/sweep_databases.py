@@ -95,6 +95,8 @@ def main():
     os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"
     if options.serve:
         return serve(options.device, options.limit)
+    # The CPU's `lstsq` reads uninitialised memory, which glibc so fills alike in every child.
+    os.environ.update(MALLOC_PERTURB_="165", GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
     chosen = [n for n in entries() if not options.names or any(x in n for x in options.names)]
     passed = True
     for device in (

@@ -13,8 +13,8 @@ from harness import accelerate
 from harness.acceleration.base import FUSED
 from tests.graphcache.support import Always, assert_same_bits, backend_for
 from tests.harness.acceleration.as_on_a_gpu import recognising_on
+from tests.harness.acceleration.small_networks import modules, predict, wide
 from tests.harness.acceleration.test_accelerate import assert_same_table, seeded, tables
-from tests.harness.acceleration.test_fusion import modules, predict, wide
 
 SMALL, LARGE = 12, 45
 

@@ -40,8 +40,9 @@ def run_timed(target: Target, entry: Entry, call: Call, scope: Scope) -> Any:
         stopwatch.stop()
     # The one watch that proves it pure slows the host, and so hides a backlog. A first call
     # is slow anyway.
-    scope.is_unusual |= entry.is_pure != was_pure
-    if entry.is_pure == was_pure or not entry.stats.eager_ms:
+    was_watched = entry.is_pure != was_pure
+    scope.is_unusual |= was_watched
+    if not (was_watched and entry.stats.eager_ms):
         target.timings.add(entry, stopwatch, scope.pieces if entry.stats.guarded else ())
     if reserved is not None:
         grown = target.backend.reserved_bytes(call.device) - reserved

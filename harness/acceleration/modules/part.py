@@ -26,6 +26,8 @@ _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 # A module may fill a table of its own once, such as a rotary embedding's.
 _REFUSALS_TO_GIVE_UP = 2
 _MAX_GROUPS = 256
+# One for each estimator of an ensemble. Further calls under one hint are later predictions'.
+_MAX_CALLS_A_PREDICTION = 8
 
 
 class _Thread(threading.local):
@@ -174,10 +176,11 @@ class Part(StandIn):
             place = self._calls_since_hint
             # The last announced prediction's later calls must not pass for unannounced ones.
             is_announced = hint.calls > 0 and place < self._calls_under_last_hint
-            cache.expect(max(hint.calls - place, int(is_announced)), (hint.group, place))
+            group = hint.group, min(place, _MAX_CALLS_A_PREDICTION - 1)
+            cache.expect(max(hint.calls - place, int(is_announced)), group)
             self._calls_since_hint += 1
-            if hint.group is not None and (hint.group, place) not in self._groups_seen:
-                self._groups_seen.append((hint.group, place))
+            if hint.group is not None and group not in self._groups_seen:
+                self._groups_seen.append(group)
                 cache.expect_repeats()  # Once, since a group's layouts may yet all differ.
 
     def _on_refusal(self, cache: GraphCache) -> None:

@@ -125,6 +125,19 @@ def test_an_announced_group_is_recorded_at_once_and_its_last_calls_risk_nothing(
     assert [each.hinted_calls for each in handle.stats()["Branching"]] == [1, 2, 2]
 
 
+def test_a_group_that_is_announced_once_and_never_repeats_soon_stops_being_recorded():
+    model, backend = Branching().eval(), HostBackend()
+    handle, x = accelerate(model, backend=backend, fused=False, warn=False), torch.randn(40, 64)
+    with torch.no_grad():
+        model(x)
+        handle.expect(1000, "all sizes")
+        captured = []
+        for rows in range(1, 31):
+            model(x[:rows])
+            captured.append(backend.graphs_captured)
+    assert 0 < captured[9] == captured[-1]
+
+
 class Trainer:
     def fit(self):
         self.network_ = network("cpu")

@@ -11,7 +11,7 @@ from tests.conftest import ROOT
 from tests.harness.made_up_run import made_up_run
 
 HERE = ROOT / "tests" / "harness"
-FORMAT_1, FORMAT_2 = HERE / "store" / "format-1", HERE / "store" / "format-2"
+FORMAT_1, FORMAT_2, FORMAT_3 = (HERE / "store" / f"format-{number}" for number in (1, 2, 3))
 """Two tables of a run on an H100, with the splits.csv and summary.json of that format's release."""
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -105,6 +105,7 @@ def test_graphs_that_take_no_memory_of_their_own_are_counted(lab):
         (ROOT / "results" / "tabarena-shapes", 2 * 816, "fitted_recipe"),
         (FORMAT_1, 3 * 18, "stateless"),
         (FORMAT_2, 3 * 18, "fitted_recipe"),
+        (FORMAT_3, 4 * 18, "fitted_recipe"),
     ],
 )
 def test_a_committed_run_opens_whole_and_gives_its_own_figures(lab, committed, rows, way):
@@ -128,12 +129,13 @@ def leaves(value, place=()):
         yield from leaves(item, (*place, key))
 
 
-def test_every_released_key_of_the_summary_keeps_its_value(lab):
-    shutil.copytree(FORMAT_2, lab.out)
+@pytest.mark.parametrize("folder", [FORMAT_2, FORMAT_3], ids=lambda folder: folder.name)
+def test_every_released_key_of_the_summary_keeps_its_value(lab, folder):
+    shutil.copytree(folder, lab.out)
     assert lab.harness("report", lab.out) == 0
-    released, now = dict(leaves(lab.summary(FORMAT_2))), dict(leaves(lab.summary()))
-    # Intervals are worked out anew from the stored figures, by the current method.
-    anew = {"format_version", "elo_interval", "low", "high", "least", "most", "within"}
+    released, now = dict(leaves(lab.summary(folder))), dict(leaves(lab.summary()))
+    # Intervals and their verdicts are worked out anew from the stored times, by the current method.
+    anew = {"format_version", "elo_interval", "low", "high", "least", "most", "within", "verdict"}
     kept = [key for key in released if anew.isdisjoint(key)]
     pairs = {key: (released[key], now.get(key, "gone")) for key in kept}
     changed = {k: (a, b) for k, (a, b) in pairs.items() if a != b and a != pytest.approx(b)}

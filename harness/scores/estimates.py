@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 ALPHA = 0.05
 LONE_SPLIT_NOISE = 2
 """A split with none like it is taken to be this much noisier than the others."""
-_LENT_FREEDOM = 3
+_LENT_FREEDOM, _LENDERS = 3, 7
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,21 @@ def of_sample(values: Sequence[float] | np.ndarray) -> Estimate:
     return Estimate(float(np.mean(values)), spread / count, count - 1)
 
 
-def moderated(estimates: Sequence[Estimate]) -> list[Estimate]:
-    """Few splits tell little of a table's noise, and the other tables' tells something of it.
+def moderated(estimates: Sequence[Estimate], seconds: Sequence[float]) -> list[Estimate]:
+    """Few splits tell little of a table's noise, and tables of about as many `seconds` tell more.
 
-    As in Smyth's moderated t, but no variance is lowered.
+    As in Smyth's moderated t with a trend, but no variance is lowered. On a GPU, the host makes
+    short splits scatter by up to 20%, where those of a second or more often agree within 1%.
     """
-    known = [each.variance for each in estimates if each.freedom]
-    lent = min(len(known) - 1, _LENT_FREEDOM)
-    usual = float(np.median(known)) if known else 0.0
-
-    def with_lent(own: Estimate) -> Estimate:
-        freedom = own.freedom + lent
-        pooled = (own.freedom * own.variance + lent * usual) / freedom
-        return Estimate(own.value, max(own.variance, pooled), freedom)
-
-    return [with_lent(each) if each.freedom else each for each in estimates]
+    known = sorted((n for n, each in enumerate(estimates) if each.freedom), key=seconds.__getitem__)
+    lent, found = min(len(known) - 1, _LENT_FREEDOM), list(estimates)
+    for rank, place in enumerate(known):
+        start = max(min(rank - _LENDERS // 2, len(known) - _LENDERS), 0)
+        usual = float(np.median([estimates[n].variance for n in known[start : start + _LENDERS]]))
+        own = estimates[place]
+        pooled = (own.freedom * own.variance + lent * usual) / (own.freedom + lent)
+        found[place] = Estimate(own.value, max(own.variance, pooled), own.freedom + lent)
+    return found
 
 
 def _pooled(variances: Sequence[float], freedoms: Sequence[float]) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """A candidate's speedups on one clock, over all replicates, and when these are enough."""
 
 import dataclasses
+import statistics
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,7 +71,9 @@ def timing(run: Run, candidate: str, clock: Clock, risk: float | None = None) ->
     headline, other = (risk, risk) if risk else _risks(run)
     mean = speed.judge(found[0], margin, headline if clock is infer_s else other)
     summed, own = speed.judge(found[1], margin, other), found[2:]
-    pairs = zip(own, own if run.further else estimates.moderated(own), strict=True)
+    baseline = (run.sides(dataset.name, candidate)[0] for dataset in run.finished)
+    seconds = [statistics.median(map(clock, rows)) for rows in baseline]
+    pairs = zip(own, own if run.further else estimates.moderated(own, seconds), strict=True)
     tables = [speed.judge(each, margin, other, moderated) for each, moderated in pairs]
     bypassed = {
         dataset.name: _is_bypassed(run, dataset.name, candidate) for dataset in run.finished

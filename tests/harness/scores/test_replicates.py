@@ -41,6 +41,22 @@ def test_equal_code_gets_any_false_verdict_in_at_most_one_run_of_twenty(replicat
     assert np.mean([set(verdicts(run)) != {"no clear change"} for run in runs]) <= 0.05
 
 
+def short_noisy_and_long_steady_tables(random, gain_on_long=1.0):
+    seconds, noise = np.repeat([[0.1, 5], [0.15, 0.005]], [12, 6], axis=1)[:, :, None, None]
+    times = seconds * random.lognormal(0, noise, (1, 18, 2, 9))
+    times *= random.lognormal(0, PROCESS_NOISE, (2, 1))
+    times[:, 12:, 1] /= gain_on_long
+    return run_in_memory(times[:, random.permutation(18)])
+
+
+def test_the_noise_of_short_tables_hides_no_gain_on_long_ones_and_invents_none():
+    random = np.random.default_rng(0)
+    tables = timing.timing(short_noisy_and_long_steady_tables(random, 1.15), "head", timing.infer_s)
+    assert [each.verdict for each in tables.datasets.values()].count("faster") == 6
+    runs = (short_noisy_and_long_steady_tables(random) for _ in range(200))
+    assert np.mean([set(verdicts(run)) != {"no clear change"} for run in runs]) <= 0.05
+
+
 def test_replicates_find_a_slowdown_that_one_process_cannot():
     random = np.random.default_rng(0)
     found = {

@@ -129,17 +129,24 @@ def leaves(value, place=()):
         yield from leaves(item, (*place, key))
 
 
-@pytest.mark.parametrize("folder", [FORMAT_2, FORMAT_3], ids=lambda folder: folder.name)
-def test_every_released_key_of_the_summary_keeps_its_value(lab, folder):
+# A size's first call was taken for noise in format 3's release.
+NOW_CLEAR = {
+    ("comparisons", "graph_fused", figure, "verdict"): ("no clear change", "faster")
+    for figure in ("geometric_mean", "summed")
+}
+
+
+@pytest.mark.parametrize(("folder", "expected"), [(FORMAT_2, {}), (FORMAT_3, NOW_CLEAR)])
+def test_every_released_key_of_the_summary_keeps_its_value(lab, folder, expected):
     shutil.copytree(folder, lab.out)
     assert lab.harness("report", lab.out) == 0
     released, now = dict(leaves(lab.summary(folder))), dict(leaves(lab.summary()))
-    # Intervals and their verdicts are worked out anew from the stored times, by the current method.
-    anew = {"format_version", "elo_interval", "low", "high", "least", "most", "within", "verdict"}
+    # Intervals are worked out anew from the stored figures, by the current method.
+    anew = {"format_version", "elo_interval", "low", "high", "least", "most", "within"}
     kept = [key for key in released if anew.isdisjoint(key)]
     pairs = {key: (released[key], now.get(key, "gone")) for key in kept}
     changed = {k: (a, b) for k, (a, b) in pairs.items() if a != b and a != pytest.approx(b)}
-    assert changed == {}
+    assert changed == expected
 
 
 def test_one_whole_report(lab):

@@ -71,9 +71,8 @@ def timing(run: Run, candidate: str, clock: Clock, risk: float | None = None) ->
     headline, other = (risk, risk) if risk else _risks(run)
     mean = speed.judge(found[0], margin, headline if clock is infer_s else other)
     summed, own = speed.judge(found[1], margin, other), found[2:]
-    baseline = (run.sides(dataset.name, candidate)[0] for dataset in run.finished)
-    seconds = [statistics.median(map(clock, rows)) for rows in baseline]
-    pairs = zip(own, own if run.further else estimates.moderated(own, seconds), strict=True)
+    judged = own if run.further else estimates.moderated(own, _usual_seconds(run, clock))
+    pairs = zip(own, judged, strict=True)
     tables = [speed.judge(each, margin, other, moderated) for each, moderated in pairs]
     bypassed = {
         dataset.name: _is_bypassed(run, dataset.name, candidate) for dataset in run.finished
@@ -163,6 +162,12 @@ def _estimates(run: Run, candidate: str, clock: Clock) -> list[Estimate]:
         tables.append(speed.speedup(before, after, pairs, sizes))
         seconds.append(float(before.sum()))
     return [estimates.mean(tables), speed.summed(tables, seconds), *tables]
+
+
+def _usual_seconds(run: Run, clock: Clock) -> list[float]:
+    """Of the baseline's splits, by dataset."""
+    rows = (run.results[each.name].rows_of(run.experiment.baseline) for each in run.finished)
+    return [statistics.median(map(clock, each)) for each in rows]
 
 
 def _is_bypassed(run: Run, dataset: str, candidate: str) -> bool:

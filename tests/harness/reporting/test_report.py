@@ -86,7 +86,7 @@ def test_elo_is_added_once_its_pool_is_there(lab):
 
 
 def test_graphs_that_take_no_memory_of_their_own_are_counted(lab):
-    shutil.copytree(ROOT / "results" / "real-tables-0.4.0", lab.out)
+    shutil.copytree(ROOT / "results" / "real-tables", lab.out)
     (path,) = (lab.out / "datasets").glob("diabetes-*.json")
     stored = json.loads(path.read_text())
     kept = [x for x in stored["graphs"]["graph_fused"]["layouts"] if x["state"] == "kept"]
@@ -101,7 +101,7 @@ def test_graphs_that_take_no_memory_of_their_own_are_counted(lab):
 @pytest.mark.parametrize(
     ("committed", "rows", "way"),
     [
-        (ROOT / "results" / "real-tables", 4 * 294, "fitted_recipe"),
+        (ROOT / "results" / "real-tables", 4 * 483, "fitted_recipe"),
         (ROOT / "results" / "tabarena-shapes", 2 * 816, "fitted_recipe"),
         (FORMAT_1, 3 * 18, "stateless"),
         (FORMAT_2, 3 * 18, "fitted_recipe"),

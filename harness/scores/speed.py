@@ -17,7 +17,6 @@ _REPLAYED = {GraphEvent.REPLAY, GraphEvent.PIECES}
 # Past this, "no change larger than" would say nothing.
 WIDEST_BOUND = 0.2
 _WIDEST_RANGE = 1e4
-_SLOW = 1.25
 _TABLES_RISK = 0.001
 """About that of one table's verdict."""
 
@@ -79,22 +78,25 @@ def speedup(
     baseline: np.ndarray,
     candidate: np.ndarray,
     events: Sequence[tuple[str, str]],
-    sizes: Sequence[Hashable] = (),
+    *sizes: Sequence[Hashable],
 ) -> Estimate:
     """The logarithm of the ratio of mean times.
 
     `events` says how both variants answered each split. That a capture is slow and a replay quick
     is no noise: a rerun would show it again. Noise is how the paired ratio scatters among splits
-    that were answered alike. The first call of each of the `sizes` is like no other in a model
-    that prepares for a size. In any other, setting it apart would only waste it.
+    that were answered alike. Each of `sizes` is a way to tell the splits' sizes. A size's first
+    call is like no other in a model that prepares for it. In any other, setting it apart would only
+    waste it, so the narrowest range counts.
     """
     kinds = list(_kinds(events))
-    firsts = {size: position for position, size in reversed(list(enumerate(sizes)))}.values()
-    # The columns that a fold keeps are part of its size too. A new one shows in both times.
-    is_slow = (baseline > _SLOW * np.median(baseline)) & (candidate > _SLOW * np.median(candidate))
-    apart = [n if n in firsts or is_slow[n] else kind for n, kind in enumerate(kinds)]
-    both = (_among_alike(baseline, candidate, each) for each in (kinds, apart))
-    return min(both, key=lambda each: each.interval(_TABLES_RISK)[1])
+    groupings = [kinds, *(_first_calls_apart(kinds, each) for each in sizes)]
+    found = (_among_alike(baseline, candidate, each) for each in groupings)
+    return min(found, key=lambda each: each.interval(_TABLES_RISK)[1])
+
+
+def _first_calls_apart(kinds: list[Hashable], sizes: Sequence[Hashable]) -> list[Hashable]:
+    firsts = set({size: position for position, size in reversed(list(enumerate(sizes)))}.values())
+    return [position if position in firsts else kind for position, kind in enumerate(kinds)]
 
 
 def _among_alike(baseline: np.ndarray, candidate: np.ndarray, kinds: list[Hashable]) -> Estimate:

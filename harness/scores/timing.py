@@ -3,7 +3,7 @@
 import dataclasses
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -158,10 +158,17 @@ def _estimates(run: Run, candidate: str, clock: Clock) -> list[Estimate]:
         if not (before.all() and after.all()):
             return []
         pairs = list(zip(events(theirs), events(own), strict=True))
-        sizes = [(row.n_train, row.n_test) for row in theirs]
-        tables.append(speed.speedup(before, after, pairs, sizes))
+        tables.append(speed.speedup(before, after, pairs, *_sizes(theirs)))
         seconds.append(float(before.sum()))
     return [estimates.mean(tables), speed.summed(tables, seconds), *tables]
+
+
+def _sizes(rows: list[SplitRecord]) -> list[list[Hashable]]:
+    """By rows, and by columns too: those that a fold keeps show in the GPU's peak memory."""
+    return [
+        [(row.n_train, row.n_test) for row in rows],
+        [(row.n_train, row.n_test, (row.peak_memory_bytes or 0) // 2**20) for row in rows],
+    ]
 
 
 def _usual_seconds(run: Run, clock: Clock) -> list[float]:

@@ -58,7 +58,6 @@ TOO_NOISY = {
     },
     ("real-tables", "graph_fused"): {
         "churn",
-        "polish_companies_bankruptcy",
         "seismic-bumps",
         "students_dropout_and_academic_success",
         "wine_quality",

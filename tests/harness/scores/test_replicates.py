@@ -57,6 +57,30 @@ def test_the_noise_of_short_tables_hides_no_gain_on_long_ones_and_invents_none()
     assert np.mean([set(verdicts(run)) != {"no clear change"} for run in runs]) <= 0.05
 
 
+def with_peak_memory(run, mebibytes):
+    for result, peaks in zip(run.results.values(), mebibytes, strict=True):
+        for row, peak in zip(result.rows_of("base"), peaks, strict=True):
+            row.peak_memory_bytes = int(peak * 2**20)
+    return run
+
+
+def test_plans_that_only_the_baseline_builds_for_a_fold_of_fewer_columns_are_no_noise():
+    times = np.random.default_rng(0).lognormal(0, 0.03, (1, 1, 2, 9)) * [[0.2], [0.1]]
+    times[0, 0, 0, :2] += 0.5
+    runs = run_in_memory(times), with_peak_memory(run_in_memory(times), [[900, 600, 900] * 3])
+    untold, told = (timing.timing(run, "head", timing.infer_s).datasets["t0"] for run in runs)
+    assert untold.most / untold.least > 4 and told.most / told.least < 1.6
+
+
+def test_memory_that_varies_by_chance_gives_equal_code_no_more_false_verdicts():
+    random = np.random.default_rng(0)
+    runs = (
+        with_peak_memory(run_in_memory(random.lognormal(0, 0.1, (1, 3, 2, 9))), peaks)
+        for peaks in random.normal(500, 1, (200, 3, 9))
+    )
+    assert np.mean([set(verdicts(run)) != {"no clear change"} for run in runs]) <= 0.05
+
+
 def test_replicates_find_a_slowdown_that_one_process_cannot():
     random = np.random.default_rng(0)
     found = {

@@ -34,11 +34,15 @@ def verdicts(run):
     return [s.verdict for t in found for s in (t.geometric_mean, t.summed, *t.datasets.values())]
 
 
+def share_with_a_verdict(runs):
+    return np.mean([set(verdicts(run)) != {"no clear change"} for run in runs])
+
+
 @pytest.mark.parametrize("replicates", [1, 3, pytest.param("auto", marks=pytest.mark.slow)])
 def test_equal_code_gets_any_false_verdict_in_at_most_one_run_of_twenty(replicates):
     random = np.random.default_rng(0)
     runs = (simulated(random, replicates) for _ in range(200))
-    assert np.mean([set(verdicts(run)) != {"no clear change"} for run in runs]) <= 0.05
+    assert share_with_a_verdict(runs) <= 0.05
 
 
 def short_noisy_and_long_steady_tables(random, gain_on_long=1.0):
@@ -54,7 +58,7 @@ def test_the_noise_of_short_tables_hides_no_gain_on_long_ones_and_invents_none()
     tables = timing.timing(short_noisy_and_long_steady_tables(random, 1.15), "head", timing.infer_s)
     assert [each.verdict for each in tables.datasets.values()].count("faster") == 6
     runs = (short_noisy_and_long_steady_tables(random) for _ in range(200))
-    assert np.mean([set(verdicts(run)) != {"no clear change"} for run in runs]) <= 0.05
+    assert share_with_a_verdict(runs) <= 0.05
 
 
 def with_peak_memory(run, mebibytes):
@@ -78,7 +82,7 @@ def test_memory_that_varies_by_chance_gives_equal_code_no_more_false_verdicts():
         with_peak_memory(run_in_memory(random.lognormal(0, 0.1, (1, 3, 2, 9))), peaks)
         for peaks in random.normal(500, 1, (200, 3, 9))
     )
-    assert np.mean([set(verdicts(run)) != {"no clear change"} for run in runs]) <= 0.05
+    assert share_with_a_verdict(runs) <= 0.05
 
 
 def test_replicates_find_a_slowdown_that_one_process_cannot():

@@ -2,25 +2,22 @@ suite:
   name: shapes
   label: synthetic
   default_weights: pretrained
-  manifest: null
-  table: null
-  target: null
-  problem_type: null
-  repeats: null
+  metric: null
   seed: 0
-  decimal: null
-  date_order: null
-  encoding: null
-  tasks: null
-  server: https://www.openml.org/api/v1/xml
-  rows: null
-  features: null
-  test_rows: null
-datasets:
-- GiveMeSomeCredit
+datasets: null
 subset: null
 max_splits: null
 protocol: outer
+latency:
+  rows:
+  - 1
+  - 8
+  - 64
+  - 512
+  mixed_up_to: null
+  requests: 200
+  warm_up: false
+  seed: 0
 baseline: eager
 candidates:
 - graph_fused
@@ -79,20 +76,18 @@ replicates: 1
 model:
   name: kumo
   size: small
-  num_estimators: 8
-  estimator_batch_size: null
+  inference: fitted_recipe
   weights: seeded
   revision: null
   seed: 0
-  inference: fitted_recipe
-  precision: null
-  attention: auto
   engine: harness.models.kumo.engine.KumoEngine
   package: null
-  method: null
-  classifier: null
-  regressor: null
   params: {}
+  num_estimators: 8
+  estimator_batch_size: null
+  precision: null
+  attention: auto
+models: null
 check_ways: false
 threads: null
 gpus: null
@@ -124,6 +119,6 @@ limits:
   replicates_s: 600.0
   download_stall_s: 20.0
   download_attempts: 3
-out: results/tabarena-shapes-1
+out: results/tabarena-shapes
 cache_dir: null
 dry_run: false

@@ -47,7 +47,7 @@ def test_a_baseline_that_varies_excuses_differences_of_that_order_alone(lab, shi
 
 
 # A noisy host timed these: on the small ones, splits of equal work differ by a factor of 1.6.
-# graph_fused's four scatter less, but of their nine splits few were answered alike.
+# graph_fused's scatter less, but of their nine splits few were answered alike.
 TOO_NOISY = {
     ("real-tables", "graph"): {"blood-transfusion-service-center", "credit-g"},
     ("real-tables", "graph_full"): {
@@ -63,6 +63,7 @@ TOO_NOISY = {
         "students_dropout_and_academic_success",
         "wine_quality",
     },
+    ("tabarena-shapes", "graph_fused"): {"students_dropout_and_academic_success", "wine_quality"},
 }
 
 
